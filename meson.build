@@ -1,0 +1,40 @@
+project(
+  'keyward',
+  'c',
+  version: '0.1.0',
+  meson_version: '>=1.0.0',
+  default_options: ['c_std=gnu2x', 'warning_level=2', 'buildtype=debugoptimized', 'b_pie=true'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DKW_VERSION="@0@"'.format(meson.project_version()),
+  '-fvisibility=hidden',
+  cc.get_supported_arguments(
+    '-fstack-protector-strong',
+    '-fstack-clash-protection',
+    '-Wformat=2',
+    '-Wshadow',
+    '-Wvla',
+    '-Wstrict-prototypes',
+    '-Wmissing-prototypes',
+  ),
+  language: 'c',
+)
+if get_option('optimization') not in ['0', 'plain'] and get_option('b_sanitize') == 'none'
+  add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
+endif
+add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
+
+libcrypto = dependency('libcrypto', version: '>=3.0')
+libcbor = dependency('libcbor', version: '>=0.8')
+threads = dependency('threads')
+
+module_dir = get_option('libdir') / 'ossl-modules'
+keyd_dir = get_option('libexecdir') / 'keyward'
+
+subdir('src')
+subdir('keyd')
+subdir('cli')
+subdir('tests')

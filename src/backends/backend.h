@@ -1,0 +1,57 @@
+/*
+ * The one interface to every place that can hold a private key. Nothing in it exports one.
+ *
+ * Threads may share a backend and its keys. Both stay usable in a forked child and after the holder
+ * restarts, except for a generated key that was never sealed, which may be lost. Unload every key
+ * before closing its backend. Failures have messages that name the backend.
+ */
+#ifndef KW_BACKENDS_BACKEND_H
+#define KW_BACKENDS_BACKEND_H
+
+#include "core/counters.h"
+#include "core/keyfile.h"
+#include "core/request.h"
+#include "core/settings.h"
+
+typedef struct kw_backend kw_backend;
+typedef struct kw_key kw_key;
+
+/* What is fixed when a holder first takes a key. {0} is the usual choice. Borrows its fields. */
+typedef struct kw_key_terms {
+    kw_span policy; /* as in kw_keyfile */
+} kw_key_terms;
+
+/* Refuses a name that is no backend in this build, and lists those that are. */
+kw_status kw_backend_check_name(const char *name);
+
+/* Checks and copies the settings, and does not contact the holder. `name` may be NULL, to fail. */
+kw_status kw_backend_open(const char *name, const kw_settings *settings, kw_backend **backend);
+void kw_backend_close(kw_backend *backend);
+
+/* Which holder is this? For `ipc`, the one behind keyd. */
+kw_status kw_backend_describe(kw_backend *backend, kw_holder *holder);
+
+/* Makes a key inside the holder, and appends its SubjectPublicKeyInfo. Nothing is sealed yet. */
+kw_status kw_backend_generate(kw_backend *backend, const kw_key_spec *spec,
+                              const kw_key_terms *terms, kw_key **key, kw_buffer *public_key);
+
+/* Validates a PKCS#8 key and seals it, giving a key file with one slot. */
+kw_status kw_backend_import(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
+                            kw_keyfile **file);
+
+/* Opens the holder's own slot, which proves it. The key does not refer to `file` afterwards. */
+kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **key);
+
+/* keyd's counters. Only `ipc` has any. */
+kw_status kw_backend_count(kw_backend *backend, kw_counters *counters);
+
+/* Seals a generated key, giving a key file with one slot. */
+kw_status kw_key_seal(kw_key *key, kw_keyfile **file);
+
+/* Signs, decrypts or derives, and appends the result. */
+kw_status kw_key_operate(kw_key *key, const kw_request *request, kw_buffer *result);
+
+/* Accepts NULL. Never waits for the holder. */
+void kw_key_unload(kw_key *key);
+
+#endif

@@ -1,0 +1,37 @@
+/* What a backend implements. Each method is the function of that name in backend.h. */
+#ifndef KW_BACKENDS_METHODS_H
+#define KW_BACKENDS_METHODS_H
+
+#include "backends/backend.h"
+
+typedef struct kw_backend_methods {
+    const char *name;
+    kw_status (*open)(const kw_settings *settings, kw_backend **backend);
+    void (*close)(kw_backend *backend);
+    kw_status (*describe)(kw_backend *backend, kw_holder *holder);
+    kw_status (*generate)(kw_backend *backend, const kw_key_spec *spec, const kw_key_terms *terms,
+                          kw_key **key, kw_buffer *public_key);
+    kw_status (*import)(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
+                        kw_keyfile **file);
+    kw_status (*load)(kw_backend *backend, const kw_keyfile *file, kw_key **key);
+    kw_status (*count)(kw_backend *backend, kw_counters *counters); /* optional */
+    kw_status (*seal)(kw_key *key, kw_keyfile **file);
+    kw_status (*operate)(kw_key *key, const kw_request *request, kw_buffer *result);
+    void (*unload)(kw_key *key);
+} kw_backend_methods;
+
+/* A backend's own structures start with these two, which backend.c fills in. */
+struct kw_backend {
+    const kw_backend_methods *methods;
+};
+
+struct kw_key {
+    kw_backend *backend;
+    const kw_key_type *type;
+    bool generated;
+};
+
+extern const kw_backend_methods kw_inproc_methods;
+extern const kw_backend_methods kw_ipc_methods;
+
+#endif

@@ -1,0 +1,22 @@
+/* Config files, for keyd and the command. The provider gets its settings from OpenSSL instead. */
+#ifndef KW_CORE_CONFIG_H
+#define KW_CORE_CONFIG_H
+
+#include "core/settings.h"
+
+#include <openssl/conf.h>
+
+/* Parses a file in OpenSSL's syntax and activates nothing. Free with NCONF_free. */
+kw_status kw_config_parse(const char *path, CONF **config);
+
+/* NULL if `section` is NULL or lacks the name. Unlike NCONF_get_string, looks nowhere else. */
+const char *kw_config_value(const CONF *config, const char *section, const char *name);
+
+/* The section of an openssl.cnf that configures Keyward, or NULL. */
+const char *kw_config_provider_section(const CONF *config);
+
+/* Both refuse an unknown setting. The caller frees `settings`, also after a failure. */
+kw_status kw_config_read_provider(const char *path, kw_settings *settings);
+kw_status kw_config_read_keyd(const char *path, kw_settings *settings);
+
+#endif

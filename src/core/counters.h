@@ -1,0 +1,22 @@
+/* A snapshot of keyd's counters. */
+#ifndef KW_CORE_COUNTERS_H
+#define KW_CORE_COUNTERS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define KW_COUNTER_LIMIT 128
+
+typedef struct kw_counter {
+    /* "GROUP.NAME" in lower-case letters, digits and underscores, such as "operations.sign". */
+    char name[48];
+    uint64_t value;
+} kw_counter;
+
+/* The counters of a group are adjacent. */
+typedef struct kw_counters {
+    kw_counter items[KW_COUNTER_LIMIT];
+    size_t count;
+} kw_counters;
+
+#endif

@@ -1,0 +1,30 @@
+/* Keyward's own libcrypto context, and ordinary keys within it. Thread-safe. */
+#ifndef KW_CORE_CRYPTO_H
+#define KW_CORE_CRYPTO_H
+
+#include "core/bytes.h"
+
+#include <openssl/evp.h>
+
+/*
+ * A context that holds the default provider alone and reads no config, so that nothing we ask of
+ * libcrypto is routed back into the Keyward provider. It is never freed: on OpenSSL 3.0 that would
+ * crash any living thread that has used it. Call kw_crypto_start once before the other functions.
+ */
+kw_status kw_crypto_start(void);
+OSSL_LIB_CTX *kw_crypto_context(void);
+OSSL_PROVIDER *kw_crypto_provider(void);
+
+/* Public keys travel as SubjectPublicKeyInfo, private keys as PKCS#8. The caller frees `*key`. */
+kw_status kw_crypto_decode_public(kw_span der, EVP_PKEY **key);
+kw_status kw_crypto_encode_public(const EVP_PKEY *key, kw_buffer *der);
+kw_status kw_crypto_decode_private(kw_span der, EVP_PKEY **key);
+kw_status kw_crypto_encode_private(const EVP_PKEY *key, kw_buffer *der);
+
+/*
+ * What every holder does with an imported key: decodes it, and refuses it unless it is of a
+ * supported type and its parts agree. Appends the public key in the form that key files store.
+ */
+kw_status kw_crypto_accept_private(kw_span der, EVP_PKEY **key, kw_buffer *public_key);
+
+#endif

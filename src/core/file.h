@@ -1,0 +1,12 @@
+/* Reading the small files that hold keys and roots. */
+#ifndef KW_CORE_FILE_H
+#define KW_CORE_FILE_H
+
+#include "core/bytes.h"
+
+#define KW_FILE_LIMIT ((size_t)1024 * 1024)
+
+/* Refuses more than KW_FILE_LIMIT bytes. Errors name the path. Leaves no copy in stdio buffers. */
+kw_status kw_file_read(const char *path, kw_buffer *contents);
+
+#endif

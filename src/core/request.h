@@ -1,0 +1,56 @@
+/* A private-key operation, in terms that every backend and the protocol share. */
+#ifndef KW_CORE_REQUEST_H
+#define KW_CORE_REQUEST_H
+
+#include "core/bytes.h"
+
+#define KW_DIGEST_NAME_SIZE 48
+
+typedef enum kw_operation {
+    KW_SIGN,
+    KW_DECRYPT,
+    KW_DERIVE,
+    KW_OPERATION_COUNT,
+} kw_operation;
+
+typedef enum kw_padding {
+    KW_PADDING_ABSENT, /* the key is not RSA */
+    KW_PADDING_RAW,
+    KW_PADDING_PKCS1,
+    KW_PADDING_PSS,
+    KW_PADDING_X931,
+    KW_PADDING_OAEP,
+    KW_PADDING_TLS, /* PKCS#1 v1.5 around a premaster secret; bad padding gives random bytes */
+    KW_PADDING_COUNT,
+} kw_padding;
+
+/*
+ * Borrows its spans. Fields that do not apply are zero.
+ *
+ *               input                                  result
+ *   KW_SIGN     the digest (Ed25519: the message)      the signature (ECDSA: in DER)
+ *   KW_DECRYPT  the ciphertext                         the plaintext
+ *   KW_DERIVE   the peer's point, as TLS encodes it    the raw shared secret
+ */
+typedef struct kw_request {
+    kw_operation operation;
+    kw_span input;
+    kw_padding padding;
+    char digest[KW_DIGEST_NAME_SIZE]; /* OpenSSL's name; for OAEP, the label's digest */
+    char mgf1_digest[KW_DIGEST_NAME_SIZE];
+    uint64_t salt_length; /* in bytes */
+    kw_span label;
+    uint64_t tls_client_version;
+    uint64_t tls_negotiated_version;
+} kw_request;
+
+const char *kw_operation_name(kw_operation operation);
+
+const char *kw_padding_name(kw_padding padding);
+kw_status kw_padding_parse(const char *name, kw_padding *padding);
+
+/* To and from OpenSSL's RSA_*_PADDING. */
+int kw_padding_to_openssl(kw_padding padding);
+kw_status kw_padding_from_openssl(int mode, kw_padding *padding);
+
+#endif

@@ -1,0 +1,29 @@
+/* A root secret, its file, and sealing private keys to it. docs/formats.md specifies both. */
+#ifndef KW_CORE_ROOT_H
+#define KW_CORE_ROOT_H
+
+#include "core/keyfile.h"
+
+#define KW_ROOT_LABEL "KEYWARD ROOT"
+#define KW_ROOT_SECRET_SIZE 32
+
+/* Holds a secret: end with kw_root_wipe. Threads may share one. */
+typedef struct kw_root {
+    kw_holder holder;
+    uint8_t secret[KW_ROOT_SECRET_SIZE];
+} kw_root;
+
+/* `role` is one of KW_ROLE_*. */
+kw_status kw_root_generate(const char *role, kw_root *root);
+kw_status kw_root_read(const char *path, kw_root *root);
+kw_status kw_root_to_pem(const kw_root *root, kw_buffer *text);
+void kw_root_wipe(kw_root *root);
+
+/* Gives a key file with one slot. The caller vouches that the two keys belong together. */
+kw_status kw_root_seal(const kw_root *root, kw_span private_key, kw_span public_key, kw_span policy,
+                       kw_keyfile **file);
+
+/* Opens this root's slot and appends the private key, as PKCS#8. */
+kw_status kw_root_unseal(const kw_root *root, const kw_keyfile *file, kw_buffer *private_key);
+
+#endif

@@ -1,0 +1,47 @@
+/* The settings of the provider and of keyd. docs/settings.md describes each. */
+#ifndef KW_CORE_SETTINGS_H
+#define KW_CORE_SETTINGS_H
+
+#include "core/status.h"
+
+#include <stdbool.h>
+
+typedef enum kw_setting {
+    KW_SETTING_BACKEND,
+    KW_SETTING_ROOT,
+    KW_SETTING_SOCKET,
+    KW_SETTING_KEYD_USER,
+    KW_SETTING_TCTI,
+    KW_SETTING_TIMEOUT_MS,
+    KW_SETTING_LOG,
+    KW_SETTING_ALLOW,
+    KW_SETTING_COUNT,
+} kw_setting;
+
+/* Who reads a setting. */
+typedef enum kw_reader {
+    KW_READER_PROVIDER = 1,
+    KW_READER_KEYD = 2,
+} kw_reader;
+
+/* Starts as {0} and owns its strings. Threads may share one that nobody changes. */
+typedef struct kw_settings {
+    char *values[KW_SETTING_COUNT];
+} kw_settings;
+
+const char *kw_setting_name(kw_setting setting);
+bool kw_setting_is_for(kw_setting setting, kw_reader reader);
+
+/* KW_ERROR_CONFIG, with a list of the valid names, if `reader` has no such setting. */
+kw_status kw_setting_named(const char *name, kw_reader reader, kw_setting *setting);
+
+/* An empty value or NULL restores the default. */
+kw_status kw_settings_set(kw_settings *settings, kw_setting setting, const char *value);
+
+/* The value, else the default, else NULL. */
+const char *kw_settings_get(const kw_settings *settings, kw_setting setting);
+kw_status kw_settings_get_timeout(const kw_settings *settings, int *milliseconds);
+
+void kw_settings_free(kw_settings *settings);
+
+#endif

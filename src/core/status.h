@@ -1,0 +1,49 @@
+/* The one result type, and the message that goes with a failure. */
+#ifndef KW_CORE_STATUS_H
+#define KW_CORE_STATUS_H
+
+/* The numbers are part of the keyd protocol: add new ones, and never reuse one. */
+typedef enum [[nodiscard]] kw_status {
+    KW_OK = 0,
+    KW_ERROR_INTERNAL = 1,     /* out of memory, or a library failed */
+    KW_ERROR_INVALID = 2,      /* the input is wrong, and will be wrong again */
+    KW_ERROR_UNSUPPORTED = 3,  /* well-formed, but beyond this backend or this version */
+    KW_ERROR_CONFIG = 4,       /* a setting is missing or wrong */
+    KW_ERROR_DAMAGED = 5,      /* a key file or a root was cut short or altered */
+    KW_ERROR_WRONG_HOLDER = 6, /* the key file has no slot for this holder */
+    KW_ERROR_DENIED = 7,       /* the caller may not do this */
+    KW_ERROR_UNAVAILABLE = 8,  /* the holder is down; a later try may work */
+    KW_ERROR_TIMEOUT = 9,      /* the holder is silent; a later try may work */
+    KW_ERROR_STALE = 10,       /* the holder does not know the handle: present the slot again */
+    KW_ERROR_LIMIT = 11,       /* a stated limit was reached */
+    KW_ERROR_FILE = 12,        /* a file could not be read or written */
+    KW_ERROR_DECRYPT = 13,     /* bad RSA padding: never logged or counted, and never explained */
+} kw_status;
+
+#define KW_STATUS_LAST KW_ERROR_DECRYPT
+#define KW_MESSAGE_SIZE 768
+#define KW_PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
+
+/*
+ * Each thread has one message, which describes its latest failure. Whoever first returns a failure
+ * writes it, as in `return kw_fail(KW_ERROR_FILE, "cannot read %s: %m", path)`. It names the cause
+ * and, where there is one, the next step. Control characters are replaced, so it is safe to print.
+ */
+#define kw_fail(status, ...) (kw_error_set(__VA_ARGS__), (kw_status)(status))
+#define kw_fail_memory() kw_fail(KW_ERROR_INTERNAL, "out of memory")
+
+/* Like kw_fail, and moves the reason from libcrypto's error queue to the end of the message. */
+#define kw_fail_crypto(status, ...)                                                                \
+    (kw_error_set(__VA_ARGS__), kw_error_append_crypto(), (kw_status)(status))
+
+/* Passes a failure on with "CONTEXT: " before its message. */
+#define kw_fail_within(status, ...) (kw_error_prefix(__VA_ARGS__), (kw_status)(status))
+
+/* Valid until this thread's next failure. It may be an argument of kw_fail. */
+const char *kw_error_message(void);
+
+void kw_error_set(const char *format, ...) KW_PRINTF(1);
+void kw_error_prefix(const char *format, ...) KW_PRINTF(1);
+void kw_error_append_crypto(void);
+
+#endif

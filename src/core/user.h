@@ -1,0 +1,18 @@
+/* System users and groups. Thread-safe. */
+#ifndef KW_CORE_USER_H
+#define KW_CORE_USER_H
+
+#include "core/status.h"
+
+#include <sys/types.h>
+
+#define KW_USER_TEXT_SIZE 96
+
+/* Each takes a name or a number, and gives KW_ERROR_CONFIG for a name that does not exist. */
+kw_status kw_user_find(const char *name, uid_t *user);
+kw_status kw_group_find(const char *name, gid_t *group);
+
+/* The user's name, or the number if it has none. Returns `text`. */
+const char *kw_user_name(uid_t user, char text[KW_USER_TEXT_SIZE]);
+
+#endif

@@ -1,0 +1,1 @@
+"""What the tests share: the installed product, private sites, and the programs around them."""

@@ -1,0 +1,163 @@
+"""A private Keyward installation in a temporary folder, as `keyward init` writes it."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from .product import KEYD, KEYWARD, as_user, environment, run, wait_until
+
+# Every way to reach a holder, as "BACKEND" or "ipc+BACKEND BEHIND KEYD".
+PAIRINGS = ["inproc", "ipc"]
+
+ORDINARY_KEY_OPTIONS = {
+    "p256": ["EC", "-pkeyopt", "group:P-256"],
+    "p384": ["EC", "-pkeyopt", "group:P-384"],
+    "p521": ["EC", "-pkeyopt", "group:P-521"],
+    "rsa2048": ["RSA", "-pkeyopt", "bits:2048"],
+    "rsa3072": ["RSA", "-pkeyopt", "bits:3072"],
+    "rsa4096": ["RSA", "-pkeyopt", "bits:4096"],
+    "ed25519": ["ED25519"],
+    "x25519": ["X25519"],
+}
+
+
+def set_setting(config, name, value):
+    """Sets one line in the Keyward part of a config, or removes it if `value` is None."""
+    text = re.sub(rf"(?m)^{name}\s*=.*\n", "", config.read_text())
+    # `keyward init` writes Keyward's own section last.
+    config.write_text(text if value is None else f"{text}{name} = {value}\n")
+
+
+class Keyd:
+    """One keyd process, which can be stopped and started again."""
+
+    def __init__(self, config, log, user=None):
+        self.config, self.log, self.user = config, log, user
+        self.process = None
+
+    def start(self):
+        starts = self.output().count("listening on")
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                [KEYD, "--config", self.config],
+                env=environment(KEYD),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                **as_user(self.user),
+            )
+
+        def listening():
+            assert self.process.poll() is None, self.output()
+            return self.output().count("listening on") > starts
+
+        wait_until(listening, "keyd listens")
+
+    def output(self):
+        return self.log.read_text() if self.log.exists() else ""
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        threads = Path(f"/proc/{self.process.pid}/task")
+        wait_until(lambda: all(map(_is_stopped, threads.iterdir())), "keyd is frozen")
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.process = None
+
+    def stop(self):
+        """Also checks that keyd was alive and ends cleanly, which covers sanitizer reports."""
+        if self.process is None:
+            return
+        process, self.process = self.process, None
+        process.send_signal(signal.SIGCONT)
+        process.terminate()
+        try:
+            assert process.wait(timeout=60) == 0, self.output()
+        finally:
+            process.kill()
+
+
+def _is_stopped(thread):
+    try:
+        return "State:\tT" in (thread / "status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+class Site:
+    """Use as a context manager. keyd is started if the pairing needs it."""
+
+    def __init__(self, pairing="inproc", allow=None, keyd_user=None):
+        # Not pytest's tmp_path: other users must reach it, and socket paths must be short.
+        self.folder = Path(tempfile.mkdtemp(prefix="kw-"))
+        self.folder.chmod(0o755)
+        self.pairing = pairing
+        self.config = self.folder / "openssl.cnf"
+        self.all_keys = self.folder / "all-keys.cnf"
+        self.keyd_config = self.folder / "keyd.conf"
+        self.socket = self.folder / "keyd.sock"
+        self.keyd = Keyd(self.keyd_config, self.folder / "keyd.log", keyd_user)
+        self._init_options = ["--allow", allow] if allow else []
+        self._init_options += ["--keyd-user", keyd_user] if keyd_user else []
+
+    def __enter__(self):
+        try:
+            run(KEYWARD, "init", self.folder, *self._init_options)
+            self.switch(self.pairing)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        try:
+            self.keyd.stop()
+        finally:
+            shutil.rmtree(self.folder)
+
+    def switch(self, pairing):
+        """Changes the `backend =` line, and starts keyd if it is needed and not running."""
+        self.pairing = pairing
+        backend = pairing.partition("+")[0]
+        self.set("backend", backend)
+        if backend == "ipc" and self.keyd.process is None:
+            self.keyd.start()
+
+    def set(self, name, value):
+        for config in (self.config, self.all_keys):
+            set_setting(config, name, value)
+
+    def keyward(self, command, *arguments, **options):
+        return run(KEYWARD, command, "--config", self.config, *arguments, **options)
+
+    def openssl(self, *arguments, **options):
+        """The openssl command with the provider active, in key-files mode unless told otherwise."""
+        return run("openssl", *arguments, **({"config": self.config} | options))
+
+    def stats(self):
+        return json.loads(self.keyward("stats", "--json").stdout)
+
+    def genkey(self, key_type, name="key.pem", holders=None):
+        path = self.folder / name
+        choice = ["--for", holders] if holders else []
+        self.keyward("genkey", "--type", key_type, "--out", path, *choice)
+        return path
+
+    def ordinary_key(self, key_type, name="ordinary.pem"):
+        path = self.folder / name
+        run("openssl", "genpkey", "-algorithm", *ORDINARY_KEY_OPTIONS[key_type], "-out", path)
+        return path
+
+    def import_key(self, ordinary, name="key.pem", holders=None):
+        path = self.folder / name
+        self.keyward("import", ordinary, "--out", path, *(["--for", holders] if holders else []))
+        return path
