@@ -1,0 +1,37 @@
+# shellcheck shell=bash disable=SC2034
+# The Debian packages that the scripts need, and how to install them. Source it after common.sh.
+
+readonly BUILD_PACKAGES=(build-essential meson ninja-build pkg-config libssl-dev libcbor-dev)
+readonly DEMO_PACKAGES=(openssl nginx-light python3 python3-cryptography)
+readonly TEST_PACKAGES=(check curl strace python3-pytest python3-pytest-xdist python3-cbor2)
+readonly LINT_PACKAGES=(check git clang-format clang-tidy shellcheck mypy python3-venv
+    python3-cryptography)
+
+is_installed() {
+    # Any flavour of nginx will do.
+    [[ $1 == nginx-light ]] && command -v nginx >/dev/null && return
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]
+}
+
+# install_missing PACKAGE...
+install_missing() {
+    local package missing=() as_root=()
+    if ! command -v apt-get >/dev/null; then
+        echo "No apt-get here. Assuming the equivalents of these are installed: $*" >&2
+        return
+    fi
+    for package in $(printf '%s\n' "$@" | sort -u); do
+        is_installed "$package" || missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+
+    echo "Installing ${missing[*]}"
+    if ((EUID != 0)); then
+        if ! command -v sudo >/dev/null; then
+            echo "There is no sudo here. As root, run: apt-get install ${missing[*]}" >&2
+            return 1
+        fi
+        as_root=(sudo)
+    fi
+    quietly "${as_root[@]}" scripts/lib/apt-install "${missing[@]}"
+}
