@@ -27,7 +27,8 @@ bool kw_keyfile_is_der(kw_span prefix);
 
 /* Each of these gives a new key file that owns its bytes, or sets `*file` to NULL and fails. */
 kw_status kw_keyfile_from_der(kw_span der, kw_keyfile **file);
-/* `contents` is DER, or text that holds a PEM block. KW_ERROR_INVALID if it is no key file at all. */
+/* `contents` is DER, or text that holds a PEM block. KW_ERROR_INVALID if it is no key file at all.
+ */
 kw_status kw_keyfile_from_contents(kw_span contents, kw_keyfile **file);
 kw_status kw_keyfile_build(kw_span public_key, kw_span policy, const kw_slot *slots,
                            size_t slot_count, kw_keyfile **file);

@@ -3,7 +3,7 @@
 #define KW_CORE_STATUS_H
 
 /* The numbers are part of the keyd protocol: add new ones, and never reuse one. */
-typedef enum [[nodiscard]] kw_status {
+typedef enum [[nodiscard]] kw_status{
     KW_OK = 0,
     KW_ERROR_INTERNAL = 1,     /* out of memory, or a library failed */
     KW_ERROR_INVALID = 2,      /* the input is wrong, and will be wrong again */
@@ -32,7 +32,7 @@ typedef enum [[nodiscard]] kw_status {
 #define kw_fail(status, ...) (kw_error_set(__VA_ARGS__), (kw_status)(status))
 #define kw_fail_memory() kw_fail(KW_ERROR_INTERNAL, "out of memory")
 
-/* Like kw_fail, and moves the reason from libcrypto's error queue to the end of the message. */
+/* Like kw_fail, and adds the latest reason on libcrypto's error queue, which it leaves alone. */
 #define kw_fail_crypto(status, ...)                                                                \
     (kw_error_set(__VA_ARGS__), kw_error_append_crypto(), (kw_status)(status))
 

@@ -1,0 +1,138 @@
+#include "listener.h"
+
+#include "core/user.h"
+#include "protocol/channel.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PATH_SIZE (sizeof(((struct sockaddr_un *)NULL)->sun_path))
+
+static const char *folder_of(const struct sockaddr_un *address, char storage[PATH_SIZE])
+{
+    snprintf(storage, PATH_SIZE, "%s", address->sun_path);
+    return dirname(storage);
+}
+
+/* Whoever can write to the folder can take the socket's place. */
+static kw_status check_folder(const struct sockaddr_un *address)
+{
+    char storage[PATH_SIZE];
+    char owner[KW_USER_TEXT_SIZE];
+    const char *folder = folder_of(address, storage);
+    struct stat facts;
+
+    if (stat(folder, &facts) != 0)
+        return kw_fail(KW_ERROR_CONFIG, "cannot use the socket's folder %s: %m", folder);
+    if ((facts.st_mode & (S_IWGRP | S_IWOTH)) != 0)
+        return kw_fail(
+            KW_ERROR_CONFIG,
+            "other users can write to the socket's folder %s; run `chmod go-w` on it, or "
+            "choose another",
+            folder);
+    if (facts.st_uid != 0 && facts.st_uid != geteuid())
+        return kw_fail(
+            KW_ERROR_CONFIG,
+            "another user, %s, owns and can write to the socket's folder %s; run keyd as "
+            "that user, or choose another folder",
+            kw_user_name(facts.st_uid, owner), folder);
+    return KW_OK;
+}
+
+/* A link lets keyd's user own the socket's folder without owning the configs beside the link. */
+static kw_status follow_link(struct sockaddr_un *address)
+{
+    char storage[PATH_SIZE];
+    char target[PATH_MAX] = "";
+    char joined[PATH_SIZE + PATH_MAX];
+
+    if (readlink(address->sun_path, target, sizeof(target) - 1) < 0)
+        return KW_OK;
+    snprintf(joined, sizeof(joined), "%s/%s", folder_of(address, storage), target);
+
+    kw_status status = kw_channel_address(target[0] == '/' ? target : joined, address);
+    return status == KW_OK ? check_folder(address) : status;
+}
+
+/* The lock ends with its process, so whoever holds it knows that an existing socket is dead. */
+static kw_status claim(kw_listener *listener)
+{
+    const char *path = listener->address.sun_path;
+    char lock_path[PATH_SIZE + sizeof(".lock")];
+    struct stat facts;
+
+    snprintf(lock_path, sizeof(lock_path), "%s.lock", path);
+    listener->lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (listener->lock < 0)
+        return kw_fail(
+            KW_ERROR_FILE,
+            "cannot open %s: %m; keyd's user must be able to write to the socket's folder",
+            lock_path);
+    if (flock(listener->lock, LOCK_EX | LOCK_NB) != 0)
+        return kw_fail(KW_ERROR_CONFIG, "another keyd is already serving %s", path);
+    if (lstat(path, &facts) != 0)
+        return KW_OK;
+    if (!S_ISSOCK(facts.st_mode))
+        return kw_fail(KW_ERROR_CONFIG, "%s exists and is not a socket; correct `socket`", path);
+    return unlink(path) == 0 ? KW_OK : kw_fail(KW_ERROR_FILE, "cannot replace %s: %m", path);
+}
+
+static kw_status bind_and_listen(kw_listener *listener)
+{
+    listener->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+    /* Anyone may connect, so that a user outside `allow` can be told why. */
+    mode_t previous = umask(0111);
+    bool bound =
+        listener->socket >= 0 && bind(listener->socket, (struct sockaddr *)&listener->address,
+                                      sizeof(listener->address)) == 0;
+    umask(previous);
+    if (!bound || listen(listener->socket, SOMAXCONN) != 0)
+        return kw_fail(KW_ERROR_FILE, "cannot listen on %s: %m", listener->address.sun_path);
+    return KW_OK;
+}
+
+static void close_descriptors(kw_listener *listener)
+{
+    if (listener->socket >= 0)
+        close(listener->socket);
+    if (listener->lock >= 0)
+        close(listener->lock);
+}
+
+kw_status kw_listener_open(const char *path, kw_listener *listener)
+{
+    char storage[PATH_SIZE];
+
+    *listener = (kw_listener){.socket = -1, .lock = -1};
+    kw_status status = kw_channel_address(path, &listener->address);
+    if (status != KW_OK)
+        return status;
+
+    /* A folder under /run is gone after each boot. */
+    const char *folder = folder_of(&listener->address, storage);
+    if (mkdir(folder, 0755) == 0)
+        chmod(folder, 0755);
+    status = check_folder(&listener->address);
+    if (status == KW_OK)
+        status = follow_link(&listener->address);
+    if (status == KW_OK)
+        status = claim(listener);
+    if (status == KW_OK)
+        status = bind_and_listen(listener);
+    if (status != KW_OK)
+        close_descriptors(listener);
+    return status;
+}
+
+void kw_listener_close(kw_listener *listener)
+{
+    unlink(listener->address.sun_path);
+    close_descriptors(listener);
+}

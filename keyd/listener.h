@@ -1,0 +1,24 @@
+/* keyd's listening socket. */
+#ifndef KW_KEYD_LISTENER_H
+#define KW_KEYD_LISTENER_H
+
+#include "core/status.h"
+
+#include <sys/un.h>
+
+typedef struct kw_listener {
+    int socket; /* does not block */
+    int lock;
+    struct sockaddr_un address;
+} kw_listener;
+
+/*
+ * If `path` is a symbolic link, listens where it points. Replaces a socket that a dead keyd left,
+ * and nothing else. Changes the umask for a moment, so call it before starting threads.
+ */
+kw_status kw_listener_open(const char *path, kw_listener *listener);
+
+/* Also removes the socket. */
+void kw_listener_close(kw_listener *listener);
+
+#endif

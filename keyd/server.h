@@ -1,0 +1,18 @@
+/*
+ * Accepts clients and gives each a thread. A request then passes no queue on its way to the key,
+ * and the kernel shares the cores among clients, so a slow request holds up only its own.
+ */
+#ifndef KW_KEYD_SERVER_H
+#define KW_KEYD_SERVER_H
+
+#include "session.h"
+
+#define KW_CONNECTION_LIMIT 4096
+
+/* Accepts on `listener` until `stop` is readable. */
+void kw_server_run(kw_service *service, int listener, int stop);
+
+/* Lets requests in progress finish. False if some still run after a few seconds. */
+bool kw_server_drain(void);
+
+#endif

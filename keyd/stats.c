@@ -1,0 +1,36 @@
+#include "stats.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+
+static const char *const names[KW_STAT_COUNT] = {
+    [KW_STAT_SIGN] = "operations.sign",
+    [KW_STAT_DERIVE] = "operations.derive",
+    [KW_STAT_DECRYPT] = "operations.decrypt",
+    [KW_STAT_KEYS_LOADED] = "keys.loaded",
+    [KW_STAT_KEYS_GENERATED] = "keys.generated",
+    [KW_STAT_KEYS_IMPORTED] = "keys.imported",
+    [KW_STAT_KEYS_SEALED] = "keys.sealed",
+    [KW_STAT_KEYS_HELD] = "keys.held",
+    [KW_STAT_CONNECTIONS_ACCEPTED] = "connections.accepted",
+    [KW_STAT_CONNECTIONS_REFUSED] = "connections.refused",
+    [KW_STAT_CONNECTIONS_OPEN] = "connections.open",
+    [KW_STAT_REQUESTS_FAILED] = "requests.failed",
+};
+
+static _Atomic int64_t values[KW_STAT_COUNT];
+
+void kw_stats_add(kw_stat stat, int change)
+{
+    atomic_fetch_add_explicit(&values[stat], change, memory_order_relaxed);
+}
+
+void kw_stats_read(kw_counters *counters)
+{
+    counters->count = KW_STAT_COUNT;
+    for (kw_stat stat = 0; stat < KW_STAT_COUNT; stat++) {
+        kw_counter *counter = &counters->items[stat];
+        snprintf(counter->name, sizeof(counter->name), "%s", names[stat]);
+        counter->value = (uint64_t)values[stat];
+    }
+}

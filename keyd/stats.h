@@ -1,0 +1,26 @@
+/* keyd's counters. Thread-safe. */
+#ifndef KW_KEYD_STATS_H
+#define KW_KEYD_STATS_H
+
+#include "core/counters.h"
+
+typedef enum kw_stat {
+    KW_STAT_SIGN,
+    KW_STAT_DERIVE,
+    KW_STAT_DECRYPT,
+    KW_STAT_KEYS_LOADED,
+    KW_STAT_KEYS_GENERATED,
+    KW_STAT_KEYS_IMPORTED,
+    KW_STAT_KEYS_SEALED,
+    KW_STAT_KEYS_HELD,
+    KW_STAT_CONNECTIONS_ACCEPTED,
+    KW_STAT_CONNECTIONS_REFUSED,
+    KW_STAT_CONNECTIONS_OPEN,
+    KW_STAT_REQUESTS_FAILED,
+    KW_STAT_COUNT,
+} kw_stat;
+
+void kw_stats_add(kw_stat stat, int change);
+void kw_stats_read(kw_counters *counters);
+
+#endif

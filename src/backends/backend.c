@@ -1,0 +1,146 @@
+#include "backends/methods.h"
+
+#include <string.h>
+
+static const kw_backend_methods *const registry[] = {
+    &kw_inproc_methods,
+    &kw_ipc_methods,
+};
+
+static kw_status find(const char *name, const kw_backend_methods **methods)
+{
+    for (size_t i = 0; name != NULL && i < KW_COUNT(registry); i++) {
+        if (strcmp(registry[i]->name, name) == 0) {
+            *methods = registry[i];
+            return KW_OK;
+        }
+    }
+    if (name == NULL)
+        kw_error_set("no backend is configured; set `backend` to one of");
+    else
+        kw_error_set("there is no backend '%.80s' in this build; choose one of", name);
+    for (size_t i = 0; i < KW_COUNT(registry); i++)
+        kw_error_set("%s%s %s", kw_error_message(), i > 0 ? "," : "", registry[i]->name);
+    return KW_ERROR_CONFIG;
+}
+
+static kw_status named(const kw_backend_methods *methods, kw_status status)
+{
+    return status == KW_OK ? KW_OK : kw_fail_within(status, "backend %s", methods->name);
+}
+
+kw_status kw_backend_check_name(const char *name)
+{
+    const kw_backend_methods *methods = NULL;
+
+    return find(name, &methods);
+}
+
+kw_status kw_backend_open(const char *name, const kw_settings *settings, kw_backend **backend)
+{
+    const kw_backend_methods *methods = NULL;
+    kw_status status = find(name, &methods);
+
+    *backend = NULL;
+    if (status != KW_OK)
+        return status;
+    status = methods->open(settings, backend);
+    if (status == KW_OK)
+        (*backend)->methods = methods;
+    return named(methods, status);
+}
+
+void kw_backend_close(kw_backend *backend)
+{
+    if (backend != NULL)
+        backend->methods->close(backend);
+}
+
+kw_status kw_backend_describe(kw_backend *backend, kw_holder *holder)
+{
+    *holder = (kw_holder){0};
+    return named(backend->methods, backend->methods->describe(backend, holder));
+}
+
+kw_status kw_backend_generate(kw_backend *backend, const kw_key_spec *spec,
+                              const kw_key_terms *terms, kw_key **key, kw_buffer *public_key)
+{
+    kw_status status = kw_key_spec_check(spec);
+
+    *key = NULL;
+    if (status == KW_OK)
+        status = backend->methods->generate(backend, spec, terms, key, public_key);
+    if (status == KW_OK)
+        **key = (kw_key){.backend = backend, .type = spec->type, .generated = true};
+    return named(backend->methods, status);
+}
+
+kw_status kw_backend_import(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
+                            kw_keyfile **file)
+{
+    *file = NULL;
+    return named(backend->methods, backend->methods->import(backend, private_key, terms, file));
+}
+
+kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **key)
+{
+    *key = NULL;
+    kw_status status = backend->methods->load(backend, file, key);
+
+    if (status == KW_OK)
+        **key = (kw_key){.backend = backend, .type = file->spec.type};
+    return named(backend->methods, status);
+}
+
+kw_status kw_backend_count(kw_backend *backend, kw_counters *counters)
+{
+    const kw_backend_methods *methods = backend->methods;
+
+    counters->count = 0;
+    if (methods->count == NULL)
+        return named(methods, kw_fail(KW_ERROR_UNSUPPORTED, "only keyd keeps counters"));
+    return named(methods, methods->count(backend, counters));
+}
+
+kw_status kw_key_seal(kw_key *key, kw_keyfile **file)
+{
+    const kw_backend_methods *methods = key->backend->methods;
+
+    *file = NULL;
+    /* Otherwise whoever may use a key could move it to the holder's current root or policy. */
+    if (!key->generated)
+        return named(methods, kw_fail(KW_ERROR_DENIED, "only a generated key can be sealed"));
+    return named(methods, methods->seal(key, file));
+}
+
+static kw_status check_request(const kw_key_type *type, const kw_request *request)
+{
+    kw_padding padding = request->padding;
+    bool for_signing = padding == KW_PADDING_PSS || padding == KW_PADDING_X931;
+    bool for_decrypting = padding == KW_PADDING_OAEP || padding == KW_PADDING_TLS;
+
+    if (!kw_key_type_can(type, request->operation))
+        return kw_fail(KW_ERROR_INVALID, "%s keys cannot %s", type->name,
+                       kw_operation_name(request->operation));
+    if ((type->family == KW_FAMILY_RSA) != (padding != KW_PADDING_ABSENT) ||
+        (request->operation == KW_SIGN ? for_decrypting : for_signing))
+        return kw_fail(KW_ERROR_INVALID, "%s keys cannot %s with the padding '%s'", type->name,
+                       kw_operation_name(request->operation), kw_padding_name(padding));
+    return KW_OK;
+}
+
+kw_status kw_key_operate(kw_key *key, const kw_request *request, kw_buffer *result)
+{
+    const kw_backend_methods *methods = key->backend->methods;
+    kw_status status = check_request(key->type, request);
+
+    if (status == KW_OK)
+        status = methods->operate(key, request, result);
+    return named(methods, status);
+}
+
+void kw_key_unload(kw_key *key)
+{
+    if (key != NULL)
+        key->backend->methods->unload(key);
+}

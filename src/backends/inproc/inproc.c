@@ -1,0 +1,186 @@
+/* Keys sealed to a root on disk, and opened into this process. */
+#include "backends/inproc/operation.h"
+#include "backends/methods.h"
+
+#include "core/crypto.h"
+#include "core/root.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The root is read for each use and wiped, so a leak of this process costs its loaded keys alone.
+ */
+typedef struct inproc_backend {
+    kw_backend base;
+    char *root_path;
+} inproc_backend;
+
+typedef struct inproc_key {
+    kw_key base;
+    EVP_PKEY *private;
+    kw_buffer policy; /* of a generated key, until it is sealed */
+} inproc_key;
+
+static kw_status inproc_open(const kw_settings *settings, kw_backend **backend)
+{
+    const char *root_path = kw_settings_get(settings, KW_SETTING_ROOT);
+    inproc_backend *self = calloc(1, sizeof(*self));
+
+    if (self == NULL)
+        return kw_fail_memory();
+    if (root_path != NULL) {
+        self->root_path = strdup(root_path);
+        if (self->root_path == NULL) {
+            free(self);
+            return kw_fail_memory();
+        }
+    }
+    *backend = &self->base;
+    return KW_OK;
+}
+
+static void inproc_close(kw_backend *backend)
+{
+    inproc_backend *self = (inproc_backend *)backend;
+
+    free(self->root_path);
+    free(self);
+}
+
+static kw_status read_root(const kw_backend *backend, kw_root *root)
+{
+    const inproc_backend *self = (const inproc_backend *)backend;
+
+    if (self->root_path == NULL)
+        return kw_fail(KW_ERROR_CONFIG,
+                       "`root` is not set; point it at a root that `keyward init` made");
+    kw_status status = kw_root_read(self->root_path, root);
+    if (status == KW_ERROR_FILE)
+        return kw_fail(status, "%s; check the `root` setting, and that this user may read the file",
+                       kw_error_message());
+    return status;
+}
+
+static kw_status inproc_describe(kw_backend *backend, kw_holder *holder)
+{
+    kw_root root;
+    kw_status status = read_root(backend, &root);
+
+    if (status == KW_OK)
+        *holder = root.holder;
+    kw_root_wipe(&root);
+    return status;
+}
+
+static void inproc_unload(kw_key *key)
+{
+    inproc_key *self = (inproc_key *)key;
+
+    EVP_PKEY_free(self->private);
+    kw_buffer_free(&self->policy);
+    free(self);
+}
+
+/* Hands `self` over, or frees it after a failure. */
+static kw_status finish_key(inproc_key *self, kw_status status, kw_key **key)
+{
+    if (status == KW_OK)
+        *key = &self->base;
+    else
+        inproc_unload(&self->base);
+    return status;
+}
+
+static kw_status inproc_generate(kw_backend *backend, const kw_key_spec *spec,
+                                 const kw_key_terms *terms, kw_key **key, kw_buffer *public_key)
+{
+    inproc_key *self = calloc(1, sizeof(*self));
+
+    (void)backend;
+    if (self == NULL)
+        return kw_fail_memory();
+    kw_buffer_append(&self->policy, terms->policy);
+
+    kw_status status = kw_buffer_status(&self->policy);
+    if (status == KW_OK)
+        status = kw_key_spec_generate(spec, &self->private);
+    if (status == KW_OK)
+        status = kw_crypto_encode_public(self->private, public_key);
+    return finish_key(self, status, key);
+}
+
+static kw_status seal(const kw_backend *backend, const EVP_PKEY *private, kw_span policy,
+                      kw_keyfile **file)
+{
+    kw_buffer private_key = {0};
+    kw_buffer public_key = {0};
+    kw_root root;
+    kw_status status = read_root(backend, &root);
+
+    if (status == KW_OK)
+        status = kw_crypto_encode_private(private, &private_key);
+    if (status == KW_OK)
+        status = kw_crypto_encode_public(private, &public_key);
+    if (status == KW_OK)
+        status = kw_root_seal(&root, kw_buffer_span(&private_key), kw_buffer_span(&public_key),
+                              policy, file);
+    kw_root_wipe(&root);
+    kw_buffer_free(&private_key);
+    kw_buffer_free(&public_key);
+    return status;
+}
+
+static kw_status inproc_seal(kw_key *key, kw_keyfile **file)
+{
+    inproc_key *self = (inproc_key *)key;
+
+    return seal(key->backend, self->private, kw_buffer_span(&self->policy), file);
+}
+
+static kw_status inproc_import(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
+                               kw_keyfile **file)
+{
+    EVP_PKEY *private = NULL;
+    kw_status status = kw_crypto_accept_private(private_key, &private);
+
+    if (status == KW_OK)
+        status = seal(backend, private, terms->policy, file);
+    EVP_PKEY_free(private);
+    return status;
+}
+
+static kw_status inproc_load(kw_backend *backend, const kw_keyfile *file, kw_key **key)
+{
+    inproc_key *self = calloc(1, sizeof(*self));
+    kw_buffer private_key = {0};
+    kw_root root;
+
+    if (self == NULL)
+        return kw_fail_memory();
+    kw_status status = read_root(backend, &root);
+    if (status == KW_OK)
+        status = kw_root_unseal(&root, file, &private_key);
+    if (status == KW_OK)
+        status = kw_crypto_decode_private(kw_buffer_span(&private_key), &self->private);
+    kw_root_wipe(&root);
+    kw_buffer_free(&private_key);
+    return finish_key(self, status, key);
+}
+
+static kw_status inproc_operate(kw_key *key, const kw_request *request, kw_buffer *result)
+{
+    return kw_inproc_operate(((inproc_key *)key)->private, key->type, request, result);
+}
+
+const kw_backend_methods kw_inproc_methods = {
+    .name = "inproc",
+    .open = inproc_open,
+    .close = inproc_close,
+    .describe = inproc_describe,
+    .generate = inproc_generate,
+    .import = inproc_import,
+    .load = inproc_load,
+    .seal = inproc_seal,
+    .operate = inproc_operate,
+    .unload = inproc_unload,
+};

@@ -1,0 +1,171 @@
+#include "backends/ipc/connection.h"
+
+#include "core/clock.h"
+#include "core/user.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool is_open(const kw_connection *connection)
+{
+    struct stat facts;
+
+    return connection->channel.socket >= 0 && fstat(connection->channel.socket, &facts) == 0 &&
+           facts.st_dev == connection->device && facts.st_ino == connection->inode;
+}
+
+void kw_connection_abandon(kw_connection *connection)
+{
+    if (is_open(connection))
+        close(connection->channel.socket);
+    *connection = KW_CONNECTION_CLOSED;
+}
+
+void kw_connection_close(kw_connection *connection)
+{
+    kw_channel_reset(&connection->channel);
+    kw_connection_abandon(connection);
+}
+
+static kw_status create_socket(kw_connection *connection)
+{
+    int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct stat facts;
+
+    /* Where a daemon has closed its standard streams, its stray output must not reach keyd. */
+    if (descriptor >= 0 && descriptor <= STDERR_FILENO) {
+        int low = descriptor;
+        descriptor = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+        close(low);
+    }
+    if (descriptor < 0 || fstat(descriptor, &facts) != 0) {
+        kw_status status = kw_fail(KW_ERROR_INTERNAL, "cannot make a socket: %m");
+        if (descriptor >= 0)
+            close(descriptor);
+        return status;
+    }
+    connection->device = facts.st_dev;
+    connection->inode = facts.st_ino;
+    connection->channel.socket = descriptor;
+    return KW_OK;
+}
+
+/* Connecting waits only while keyd's backlog is full, and SO_SNDTIMEO bounds that. */
+static kw_status connect_socket(int socket, const struct sockaddr_un *address, int64_t deadline)
+{
+    for (int64_t left = deadline - kw_clock_now(); left > 0; left = deadline - kw_clock_now()) {
+        struct timeval limit = {.tv_sec = left / 1000, .tv_usec = left % 1000 * 1000};
+
+        if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) == 0 &&
+            connect(socket, (const struct sockaddr *)address, sizeof(*address)) == 0)
+            return KW_OK;
+        if (errno == EACCES)
+            return kw_fail(KW_ERROR_DENIED,
+                           "cannot reach keyd at %s: %m; let this user enter the socket's folders",
+                           address->sun_path);
+        if (errno != EINTR && errno != EAGAIN)
+            return kw_fail(KW_ERROR_UNAVAILABLE, "%m");
+    }
+    return kw_fail(KW_ERROR_TIMEOUT, "timed out");
+}
+
+static kw_status check_server(int socket, const kw_endpoint *endpoint)
+{
+    char name[KW_USER_TEXT_SIZE];
+    struct ucred server;
+    socklen_t size = sizeof(server);
+
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &server, &size) != 0)
+        return kw_fail(KW_ERROR_DENIED, "cannot tell who answers at %s: %m",
+                       endpoint->address.sun_path);
+    if (server.uid == 0 || server.uid == geteuid() ||
+        (endpoint->has_user && server.uid == endpoint->user))
+        return KW_OK;
+    kw_user_name(server.uid, name);
+    return kw_fail(KW_ERROR_DENIED,
+                   "user %s answers at %s, and is not trusted with keys; if that is keyd's user, "
+                   "set `keyd_user = %s`",
+                   name, endpoint->address.sun_path, name);
+}
+
+static kw_status exchange(kw_channel *channel, const kw_message *request, int64_t deadline,
+                          kw_message *reply)
+{
+    kw_status status = kw_channel_queue(channel, request);
+
+    if (status != KW_OK)
+        return status;
+    status = kw_channel_flush(channel, deadline);
+    /* A keyd that refuses us says why and hangs up, perhaps before we have spoken. */
+    if (status == KW_OK || status == KW_ERROR_UNAVAILABLE)
+        status = kw_channel_receive(channel, deadline, reply);
+    return status;
+}
+
+static kw_status open_connection(kw_connection *connection, const kw_endpoint *endpoint,
+                                 int64_t deadline)
+{
+    kw_channel *channel = &connection->channel;
+    kw_message hello = kw_message_new("hello");
+    kw_message reply;
+
+    hello.oldest_version = KW_PROTOCOL_OLDEST;
+    hello.version = KW_PROTOCOL_NEWEST;
+    kw_connection_close(connection);
+
+    kw_status status = create_socket(connection);
+    if (status == KW_OK)
+        status = connect_socket(channel->socket, &endpoint->address, deadline);
+    if (status == KW_OK)
+        status = check_server(channel->socket, endpoint);
+    if (status == KW_OK)
+        status = exchange(channel, &hello, deadline, &reply);
+    if (status == KW_OK)
+        status = kw_message_to_status(&reply);
+    if (status == KW_OK &&
+        (reply.version < KW_PROTOCOL_OLDEST || reply.version > KW_PROTOCOL_NEWEST))
+        status =
+            kw_fail(KW_ERROR_UNSUPPORTED, "keyd chose a protocol version that we did not offer");
+    return status;
+}
+
+kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpoint,
+                             const kw_message *request, int64_t deadline, kw_message *reply)
+{
+    kw_status status = KW_ERROR_UNAVAILABLE;
+
+    if (is_open(connection))
+        status = exchange(&connection->channel, request, deadline, reply);
+    /* keyd may have restarted since the last call. Every request is safe to repeat. */
+    if (status == KW_ERROR_UNAVAILABLE) {
+        status = open_connection(connection, endpoint, deadline);
+        if (status == KW_OK)
+            status = exchange(&connection->channel, request, deadline, reply);
+    }
+    /* A late reply must never be taken for the answer to a later request. */
+    if (status != KW_OK)
+        kw_connection_close(connection);
+    if (status == KW_ERROR_UNAVAILABLE)
+        return kw_fail(status, "cannot reach keyd at %s: %s; start keyd, or correct `socket`",
+                       endpoint->address.sun_path, kw_error_message());
+    return status;
+}
+
+void kw_connection_unload(kw_connection *connection, kw_span handles)
+{
+    kw_message request = kw_message_new("unload");
+    kw_status status = is_open(connection) ? KW_OK : KW_ERROR_UNAVAILABLE;
+
+    for (size_t at = 0; status == KW_OK && at < handles.size; at += sizeof(request.handle)) {
+        memcpy(&request.handle, handles.data + at, sizeof(request.handle));
+        status = kw_channel_queue(&connection->channel, &request);
+    }
+    if (status == KW_OK)
+        status = kw_channel_flush(&connection->channel, 0);
+    if (status != KW_OK && status != KW_ERROR_TIMEOUT)
+        kw_connection_close(connection);
+}

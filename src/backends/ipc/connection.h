@@ -1,0 +1,42 @@
+/* One connection to keyd, made on demand and remade when it breaks. One thread at a time. */
+#ifndef KW_BACKENDS_IPC_CONNECTION_H
+#define KW_BACKENDS_IPC_CONNECTION_H
+
+#include "protocol/channel.h"
+
+#include <sys/types.h>
+
+/* Where keyd is, and who may answer there besides root and the caller's own user. */
+typedef struct kw_endpoint {
+    struct sockaddr_un address;
+    bool has_user;
+    uid_t user;
+} kw_endpoint;
+
+/* Starts as KW_CONNECTION_CLOSED. */
+typedef struct kw_connection {
+    kw_channel channel;
+    /* The socket's identity, since the application may close our descriptor and reuse its number.
+     */
+    dev_t device;
+    ino_t inode;
+} kw_connection;
+
+#define KW_CONNECTION_CLOSED ((kw_connection){.channel = {.socket = -1}})
+
+/*
+ * Sends a request and waits for the reply, which borrows from the channel. The status is about the
+ * exchange alone: a reply that reports an error is still KW_OK.
+ */
+kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpoint,
+                             const kw_message *request, int64_t deadline, kw_message *reply);
+
+/* Tells keyd to drop handles, an array of uint64_t. What cannot go now goes with the next call. */
+void kw_connection_unload(kw_connection *connection, kw_span handles);
+
+void kw_connection_close(kw_connection *connection);
+
+/* Closes the socket and abandons the buffers, which another thread had at the time of a fork. */
+void kw_connection_abandon(kw_connection *connection);
+
+#endif

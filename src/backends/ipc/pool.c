@@ -1,0 +1,142 @@
+#include "backends/ipc/pool.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+struct kw_pool {
+    LIST_ENTRY(kw_pool) link;
+    uint64_t busy;
+    kw_connection connections[KW_POOL_SIZE];
+    kw_buffer unloads[KW_POOL_SIZE]; /* handles that wait for a busy connection */
+};
+
+/* One lock for all pools, so that fork has one to take. It is never held across I/O. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t returned = PTHREAD_COND_INITIALIZER;
+static LIST_HEAD(, kw_pool) pools = LIST_HEAD_INITIALIZER(pools);
+
+static pthread_once_t watch_once = PTHREAD_ONCE_INIT;
+static bool watching;
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void after_fork_in_parent(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void after_fork_in_child(void)
+{
+    for (kw_pool *pool = LIST_FIRST(&pools); pool != NULL; pool = LIST_NEXT(pool, link)) {
+        for (int i = 0; i < KW_POOL_SIZE; i++) {
+            if ((pool->busy >> i & 1) != 0)
+                kw_connection_abandon(&pool->connections[i]);
+            else
+                kw_connection_close(&pool->connections[i]);
+            kw_buffer_clear(&pool->unloads[i]);
+        }
+        pool->busy = 0;
+    }
+    pthread_cond_init(&returned, NULL);
+    pthread_mutex_unlock(&lock);
+}
+
+static void watch_forks(void)
+{
+    watching = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) == 0;
+}
+
+kw_status kw_pool_new(kw_pool **pool)
+{
+    pthread_once(&watch_once, watch_forks);
+    *pool = watching ? calloc(1, sizeof(**pool)) : NULL;
+    if (*pool == NULL)
+        return kw_fail_memory();
+    for (int i = 0; i < KW_POOL_SIZE; i++)
+        (*pool)->connections[i] = KW_CONNECTION_CLOSED;
+    pthread_mutex_lock(&lock);
+    LIST_INSERT_HEAD(&pools, *pool, link);
+    pthread_mutex_unlock(&lock);
+    return KW_OK;
+}
+
+void kw_pool_free(kw_pool *pool)
+{
+    if (pool == NULL)
+        return;
+    pthread_mutex_lock(&lock);
+    LIST_REMOVE(pool, link);
+    pthread_mutex_unlock(&lock);
+    for (int i = 0; i < KW_POOL_SIZE; i++) {
+        kw_connection_close(&pool->connections[i]);
+        kw_buffer_free(&pool->unloads[i]);
+    }
+    free(pool);
+}
+
+/* Needs the lock, and a set that is not empty. */
+static kw_lease lend_first(kw_pool *pool, uint64_t connections)
+{
+    int index = __builtin_ctzll(connections);
+    kw_lease lease = {&pool->connections[index], (uint64_t)1 << index};
+
+    pool->busy |= lease.bit;
+    return lease;
+}
+
+kw_status kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease)
+{
+    struct timespec until = {.tv_sec = deadline / 1000, .tv_nsec = deadline % 1000 * 1000000};
+    int error = 0;
+
+    pthread_mutex_lock(&lock);
+    while ((candidates & ~pool->busy) == 0 && error == 0)
+        error = pthread_cond_clockwait(&returned, &lock, CLOCK_MONOTONIC, &until);
+    if (error == 0)
+        *lease = lend_first(pool, candidates & ~pool->busy);
+    pthread_mutex_unlock(&lock);
+    return error == 0 ? KW_OK : kw_fail(KW_ERROR_TIMEOUT, "timed out");
+}
+
+void kw_pool_return(kw_pool *pool, kw_lease lease)
+{
+    kw_buffer *waiting = &pool->unloads[lease.connection - pool->connections];
+
+    kw_channel_discard(&lease.connection->channel);
+    pthread_mutex_lock(&lock);
+    while (waiting->size > 0 || waiting->failed) {
+        kw_buffer handles = *waiting;
+
+        *waiting = (kw_buffer){0};
+        pthread_mutex_unlock(&lock);
+        if (handles.failed)
+            kw_connection_close(lease.connection);
+        else
+            kw_connection_unload(lease.connection, kw_buffer_span(&handles));
+        kw_buffer_free(&handles);
+        pthread_mutex_lock(&lock);
+    }
+    pool->busy &= ~lease.bit;
+    pthread_cond_broadcast(&returned);
+    pthread_mutex_unlock(&lock);
+}
+
+void kw_pool_unload(kw_pool *pool, uint64_t connections, uint64_t handle)
+{
+    for (; connections != 0; connections &= connections - 1) {
+        int index = __builtin_ctzll(connections);
+        kw_lease lease = {0};
+
+        pthread_mutex_lock(&lock);
+        kw_buffer_append(&pool->unloads[index], (kw_span){(uint8_t *)&handle, sizeof(handle)});
+        if ((pool->busy >> index & 1) == 0)
+            lease = lend_first(pool, connections);
+        pthread_mutex_unlock(&lock);
+        if (lease.connection != NULL)
+            kw_pool_return(pool, lease);
+    }
+}

@@ -1,0 +1,33 @@
+/*
+ * Connections to one keyd, each lent to one operation at a time. Thread-safe. A forked child starts
+ * with none, so it cannot act under its parent's credentials or use its parent's handles.
+ */
+#ifndef KW_BACKENDS_IPC_POOL_H
+#define KW_BACKENDS_IPC_POOL_H
+
+#include "backends/ipc/connection.h"
+
+/* A set of connections is a uint64_t with a bit for each. */
+#define KW_POOL_SIZE 64
+#define KW_POOL_ANY UINT64_MAX
+
+typedef struct kw_pool kw_pool;
+
+typedef struct kw_lease {
+    kw_connection *connection;
+    uint64_t bit;
+} kw_lease;
+
+kw_status kw_pool_new(kw_pool **pool);
+void kw_pool_free(kw_pool *pool);
+
+/* Lends the first idle connection in `candidates`, waiting for one until the deadline. */
+kw_status kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease);
+
+/* Also wipes the last reply. */
+void kw_pool_return(kw_pool *pool, kw_lease lease);
+
+/* Drops a handle on each of these connections: now if it is idle, or else when it is returned. */
+void kw_pool_unload(kw_pool *pool, uint64_t connections, uint64_t handle);
+
+#endif

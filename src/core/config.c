@@ -1,0 +1,151 @@
+#include "core/config.h"
+
+#include "core/crypto.h"
+#include "core/file.h"
+
+#include <openssl/err.h>
+#include <string.h>
+
+/* What OpenSSL calls the lines before the first section. */
+#define TOP "default"
+
+kw_status kw_config_parse(const char *path, CONF **config)
+{
+    kw_buffer text = {0};
+    kw_status status = kw_file_read(path, &text);
+    BIO *input = NULL;
+    long line = 0;
+
+    *config = NULL;
+    if (status == KW_OK) {
+        input = BIO_new_mem_buf(text.data, (int)text.size);
+        *config = NCONF_new_ex(kw_crypto_context(), NULL);
+        if (input == NULL || *config == NULL)
+            status = kw_fail_memory();
+        else if (NCONF_load_bio(*config, input, &line) <= 0)
+            status = kw_fail_crypto(KW_ERROR_CONFIG, "%s: cannot parse line %ld", path, line);
+    }
+    if (status != KW_OK) {
+        NCONF_free(*config);
+        *config = NULL;
+    }
+    BIO_free(input);
+    kw_buffer_free(&text);
+    return status;
+}
+
+static STACK_OF(CONF_VALUE) * lines_of(const CONF *config, const char *section)
+{
+    return section != NULL ? NCONF_get_section(config, section) : NULL;
+}
+
+const char *kw_config_value(const CONF *config, const char *section, const char *name)
+{
+    STACK_OF(CONF_VALUE) *lines = lines_of(config, section);
+
+    for (int i = 0; i < sk_CONF_VALUE_num(lines); i++) {
+        const CONF_VALUE *line = sk_CONF_VALUE_value(lines, i);
+        if (strcmp(line->name, name) == 0)
+            return line->value;
+    }
+    return NULL;
+}
+
+static bool is_keyward(const CONF *config, const CONF_VALUE *provider)
+{
+    const char *identity = kw_config_value(config, provider->value, "identity");
+    const char *module = kw_config_value(config, provider->value, "module");
+
+    return strcmp(identity != NULL ? identity : provider->name, "keyward") == 0 ||
+           (module != NULL && strcmp(basename(module), "keyward.so") == 0);
+}
+
+const char *kw_config_provider_section(const CONF *config)
+{
+    const char *init = kw_config_value(config, TOP, "openssl_conf");
+    STACK_OF(CONF_VALUE) *providers = lines_of(config, kw_config_value(config, init, "providers"));
+
+    for (int i = 0; i < sk_CONF_VALUE_num(providers); i++) {
+        const CONF_VALUE *provider = sk_CONF_VALUE_value(providers, i);
+        if (is_keyward(config, provider))
+            return provider->value;
+    }
+    return NULL;
+}
+
+static bool is_read_by_openssl(const char *name)
+{
+    return strcmp(name, "module") == 0 || strcmp(name, "activate") == 0 ||
+           strcmp(name, "identity") == 0 || strcmp(name, "soft_load") == 0;
+}
+
+static kw_status read_section(const CONF *config, const char *section, kw_reader reader,
+                              kw_settings *settings)
+{
+    STACK_OF(CONF_VALUE) *lines = lines_of(config, section);
+    kw_status status = KW_OK;
+
+    for (int i = 0; status == KW_OK && i < sk_CONF_VALUE_num(lines); i++) {
+        const CONF_VALUE *line = sk_CONF_VALUE_value(lines, i);
+        kw_setting setting;
+
+        if (reader == KW_READER_PROVIDER && is_read_by_openssl(line->name))
+            continue;
+        status = kw_setting_named(line->name, reader, &setting);
+        if (status == KW_OK)
+            status = kw_settings_set(settings, setting, line->value);
+    }
+    return status;
+}
+
+static kw_status read_keyd(const CONF *config, kw_settings *settings)
+{
+    STACK_OF(OPENSSL_CSTRING) *sections = NCONF_get_section_names(config);
+    kw_status status = sections != NULL ? KW_OK : kw_fail_memory();
+
+    for (int i = 0; status == KW_OK && i < sk_OPENSSL_CSTRING_num(sections); i++) {
+        const char *name = sk_OPENSSL_CSTRING_value(sections, i);
+        if (strcmp(name, TOP) != 0)
+            status =
+                kw_fail(KW_ERROR_CONFIG,
+                        "unknown section [%s]; keyd's config is `name = value` lines alone", name);
+    }
+    sk_OPENSSL_CSTRING_free(sections);
+    return status == KW_OK ? read_section(config, TOP, KW_READER_KEYD, settings) : status;
+}
+
+static kw_status read_provider(const CONF *config, kw_settings *settings)
+{
+    const char *section = kw_config_provider_section(config);
+
+    if (section != NULL)
+        return read_section(config, section, KW_READER_PROVIDER, settings);
+    if (kw_config_value(config, TOP, "backend") != NULL)
+        return read_keyd(config, settings);
+    return kw_fail(KW_ERROR_CONFIG,
+                   "the Keyward provider is not configured here; run `keyward init DIR`, then "
+                   "pass --config DIR/openssl.cnf or set OPENSSL_CONF");
+}
+
+static kw_status read_file(const char *path, kw_status (*read)(const CONF *, kw_settings *),
+                           kw_settings *settings)
+{
+    CONF *config = NULL;
+    kw_status status = kw_config_parse(path, &config);
+
+    if (status != KW_OK)
+        return status;
+    status = read(config, settings);
+    NCONF_free(config);
+    return status == KW_OK ? KW_OK : kw_fail_within(status, "%s", path);
+}
+
+kw_status kw_config_read_provider(const char *path, kw_settings *settings)
+{
+    return read_file(path, read_provider, settings);
+}
+
+kw_status kw_config_read_keyd(const char *path, kw_settings *settings)
+{
+    return read_file(path, read_keyd, settings);
+}

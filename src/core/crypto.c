@@ -1,0 +1,150 @@
+#include "core/crypto.h"
+
+#include "core/key_type.h"
+
+#include <limits.h>
+#include <openssl/core_names.h>
+#include <openssl/provider.h>
+#include <openssl/x509.h>
+#include <pthread.h>
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static OSSL_LIB_CTX *context;
+static OSSL_PROVIDER *provider;
+
+static void create_context(void)
+{
+    context = OSSL_LIB_CTX_new();
+    if (context != NULL)
+        provider = OSSL_PROVIDER_load(context, "default");
+}
+
+kw_status kw_crypto_start(void)
+{
+    pthread_once(&once, create_context);
+    if (provider == NULL)
+        return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot load OpenSSL's default provider");
+    return KW_OK;
+}
+
+OSSL_LIB_CTX *kw_crypto_context(void)
+{
+    return context;
+}
+
+OSSL_PROVIDER *kw_crypto_provider(void)
+{
+    return provider;
+}
+
+kw_status kw_crypto_decode_public(kw_span der, EVP_PKEY **key)
+{
+    const uint8_t *cursor = der.data;
+
+    *key = NULL;
+    if (der.size > 0 && der.size <= INT_MAX)
+        *key = d2i_PUBKEY_ex(NULL, &cursor, (long)der.size, context, NULL);
+    if (*key != NULL && cursor == der.data + der.size)
+        return KW_OK;
+    EVP_PKEY_free(*key);
+    *key = NULL;
+    return kw_fail(KW_ERROR_INVALID, "the public key is invalid, or of a type that OpenSSL lacks");
+}
+
+/* Moves the output of an i2d function into a buffer. */
+static kw_status take_encoding(uint8_t *bytes, int size, kw_buffer *der)
+{
+    if (size <= 0)
+        return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot encode the key");
+    kw_buffer_append(der, (kw_span){bytes, (size_t)size});
+    OPENSSL_clear_free(bytes, (size_t)size);
+    return kw_buffer_status(der);
+}
+
+kw_status kw_crypto_encode_public(const EVP_PKEY *key, kw_buffer *der)
+{
+    uint8_t *bytes = NULL;
+    int size = i2d_PUBKEY(key, &bytes);
+
+    return take_encoding(bytes, size, der);
+}
+
+kw_status kw_crypto_decode_private(kw_span der, EVP_PKEY **key)
+{
+    const uint8_t *cursor = der.data;
+    PKCS8_PRIV_KEY_INFO *info = NULL;
+
+    if (der.size > 0 && der.size <= INT_MAX)
+        info = d2i_PKCS8_PRIV_KEY_INFO(NULL, &cursor, (long)der.size);
+    *key = info != NULL ? EVP_PKCS82PKEY_ex(info, context, NULL) : NULL;
+    PKCS8_PRIV_KEY_INFO_free(info);
+    if (*key == NULL)
+        return kw_fail(KW_ERROR_INVALID, "the private key is not valid PKCS#8");
+    return KW_OK;
+}
+
+kw_status kw_crypto_encode_private(const EVP_PKEY *key, kw_buffer *der)
+{
+    PKCS8_PRIV_KEY_INFO *info = EVP_PKEY2PKCS8(key);
+    uint8_t *bytes = NULL;
+    int size = info != NULL ? i2d_PKCS8_PRIV_KEY_INFO(info, &bytes) : 0;
+
+    PKCS8_PRIV_KEY_INFO_free(info);
+    return take_encoding(bytes, size, der);
+}
+
+kw_status kw_crypto_decode_peer(const EVP_PKEY *own, kw_span point, EVP_PKEY **peer)
+{
+    EVP_PKEY_CTX *check = NULL;
+
+    *peer = EVP_PKEY_new();
+    if (*peer != NULL && point.size > 0 && EVP_PKEY_copy_parameters(*peer, own) == 1 &&
+        EVP_PKEY_set1_encoded_public_key(*peer, point.data, point.size) == 1)
+        check = EVP_PKEY_CTX_new_from_pkey(context, *peer, NULL);
+    /* Our curves have cofactor 1, so the quick check (on the curve, not infinity) is complete. */
+    bool valid = check != NULL && EVP_PKEY_public_check_quick(check) == 1;
+    EVP_PKEY_CTX_free(check);
+    if (valid)
+        return KW_OK;
+    EVP_PKEY_free(*peer);
+    *peer = NULL;
+    return kw_fail(KW_ERROR_INVALID, "the peer's public key is not a point of this key's group");
+}
+
+static kw_status check_parts_agree(EVP_PKEY *key)
+{
+    EVP_PKEY_CTX *check = EVP_PKEY_CTX_new_from_pkey(context, key, NULL);
+    bool valid = check != NULL && EVP_PKEY_pairwise_check(check) == 1;
+
+    EVP_PKEY_CTX_free(check);
+    return valid ? KW_OK : kw_fail_crypto(KW_ERROR_INVALID, "the key's parts do not agree");
+}
+
+/* One key has one public encoding, and so one fingerprint, however it was written. */
+static kw_status normalize_curve(EVP_PKEY *key)
+{
+    if (EVP_PKEY_set_utf8_string_param(key, OSSL_PKEY_PARAM_EC_ENCODING,
+                                       OSSL_PKEY_EC_ENCODING_GROUP) != 1 ||
+        EVP_PKEY_set_utf8_string_param(key, OSSL_PKEY_PARAM_EC_POINT_CONVERSION_FORMAT,
+                                       OSSL_PKEY_EC_POINT_CONVERSION_FORMAT_UNCOMPRESSED) != 1)
+        return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot choose the key's encoding");
+    return KW_OK;
+}
+
+kw_status kw_crypto_accept_private(kw_span der, EVP_PKEY **key)
+{
+    kw_key_spec spec = {0};
+    kw_status status = kw_crypto_decode_private(der, key);
+
+    if (status == KW_OK)
+        status = kw_key_spec_of(*key, &spec);
+    if (status == KW_OK)
+        status = check_parts_agree(*key);
+    if (status == KW_OK && spec.type->family == KW_FAMILY_EC)
+        status = normalize_curve(*key);
+    if (status != KW_OK) {
+        EVP_PKEY_free(*key);
+        *key = NULL;
+    }
+    return status;
+}

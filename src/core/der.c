@@ -1,0 +1,157 @@
+#include "core/der.h"
+
+#include <limits.h>
+#include <openssl/err.h>
+#include <string.h>
+
+/* In the result of ASN1_get_object. */
+#define HEADER_ERROR 0x80
+
+bool kw_der_read(kw_span *input, int tag, kw_span *contents)
+{
+    const uint8_t *cursor = input->data;
+    long size = 0;
+    int found_tag = 0;
+    int found_class = 0;
+
+    if (input->size == 0 || input->size > INT_MAX)
+        return false;
+    ERR_set_mark();
+    int form = ASN1_get_object(&cursor, &size, &found_tag, &found_class, (long)input->size);
+    ERR_pop_to_mark();
+    if (form != (tag == V_ASN1_SEQUENCE ? V_ASN1_CONSTRUCTED : 0) || found_tag != tag ||
+        found_class != V_ASN1_UNIVERSAL)
+        return false;
+
+    /* DER has one encoding for each length, the shortest. */
+    size_t total = (size_t)(cursor - input->data) + (size_t)size;
+    if (total != (size_t)ASN1_object_size(0, (int)size, tag))
+        return false;
+    *contents = (kw_span){cursor, (size_t)size};
+    *input = (kw_span){input->data + total, input->size - total};
+    return true;
+}
+
+bool kw_der_read_whole(kw_span *input, int tag, kw_span *element)
+{
+    kw_span before = *input;
+    kw_span contents;
+
+    if (!kw_der_read(input, tag, &contents))
+        return false;
+    *element = (kw_span){before.data, before.size - input->size};
+    return true;
+}
+
+bool kw_der_read_name(kw_span *input, char *name, size_t capacity)
+{
+    kw_span text;
+
+    return kw_der_read(input, V_ASN1_UTF8STRING, &text) && kw_span_to_name(text, name, capacity);
+}
+
+void kw_der_write(kw_buffer *output, int tag, kw_span contents)
+{
+    uint8_t header[8];
+    uint8_t *end = header;
+
+    if (contents.size > INT_MAX) {
+        output->failed = true;
+        return;
+    }
+    ASN1_put_object(&end, tag == V_ASN1_SEQUENCE, (int)contents.size, tag, V_ASN1_UNIVERSAL);
+    kw_buffer_append(output, (kw_span){header, (size_t)(end - header)});
+    kw_buffer_append(output, contents);
+}
+
+void kw_der_write_name(kw_buffer *output, const char *name)
+{
+    kw_der_write(output, V_ASN1_UTF8STRING, kw_span_of_text(name));
+}
+
+void kw_der_write_sequence(kw_buffer *output, kw_buffer *contents)
+{
+    output->failed |= contents->failed;
+    kw_der_write(output, V_ASN1_SEQUENCE, kw_buffer_span(contents));
+    kw_buffer_free(contents);
+}
+
+/* Reads the outer header alone, so that it also works on a file that is cut short. */
+static bool read_outer_header(kw_span der, size_t *header_size, size_t *contents_size)
+{
+    const uint8_t *cursor = der.data;
+    long size = 0;
+    int tag = 0;
+    int class = 0;
+
+    if (der.size < 2 || der.size > INT_MAX || der.data[0] != (V_ASN1_SEQUENCE | V_ASN1_CONSTRUCTED))
+        return false;
+    ERR_set_mark();
+    int form = ASN1_get_object(&cursor, &size, &tag, &class, (long)der.size);
+    ERR_pop_to_mark();
+    *header_size = (size_t)(cursor - der.data);
+    *contents_size = (size_t)size;
+    return (form & ~HEADER_ERROR) == V_ASN1_CONSTRUCTED;
+}
+
+bool kw_der_is_format(const kw_der_format *format, kw_span prefix)
+{
+    size_t header_size = 0;
+    size_t contents_size = 0;
+    kw_span magic;
+
+    if (!read_outer_header(prefix, &header_size, &contents_size))
+        return false;
+    kw_span contents = {prefix.data + header_size, prefix.size - header_size};
+    return kw_der_read(&contents, V_ASN1_UTF8STRING, &magic) &&
+           kw_span_equal(magic, kw_span_of_text(format->magic));
+}
+
+static bool is_cut_short(kw_span der)
+{
+    size_t header_size = 0;
+    size_t contents_size = 0;
+
+    if (!read_outer_header(der, &header_size, &contents_size))
+        return der.size < KW_DER_PREFIX_SIZE;
+    return contents_size > der.size - header_size;
+}
+
+static bool read_version(kw_span *input, unsigned long *version)
+{
+    kw_span number;
+
+    if (!kw_der_read(input, V_ASN1_INTEGER, &number) || number.size < 1 || number.size > 4)
+        return false;
+    *version = 0;
+    for (size_t i = 0; i < number.size; i++)
+        *version = *version << 8 | number.data[i];
+    return *version > 0;
+}
+
+kw_status kw_der_read_format(const kw_der_format *format, kw_span der, kw_span *fields)
+{
+    kw_span magic;
+    unsigned long version = 0;
+
+    if (is_cut_short(der))
+        return kw_fail(KW_ERROR_DAMAGED, "the %s is cut short; restore it from a backup",
+                       format->noun);
+    if (!kw_der_is_format(format, der) || !kw_der_read(&der, V_ASN1_SEQUENCE, fields) ||
+        der.size != 0 || !kw_der_read(fields, V_ASN1_UTF8STRING, &magic) ||
+        !read_version(fields, &version))
+        return kw_fail(KW_ERROR_DAMAGED, "the %s has a damaged header; restore it from a backup",
+                       format->noun);
+    if (version > format->version)
+        return kw_fail(KW_ERROR_UNSUPPORTED,
+                       "the %s has format version %lu, and this Keyward reads up to version %u; "
+                       "upgrade Keyward",
+                       format->noun, version, format->version);
+    return KW_OK;
+}
+
+void kw_der_write_format_header(const kw_der_format *format, kw_buffer *contents)
+{
+    kw_der_write_name(contents, format->magic);
+    kw_der_write(contents, V_ASN1_INTEGER, (kw_span){&format->version, 1});
+}

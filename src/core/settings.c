@@ -1,0 +1,85 @@
+#include "core/settings.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define BOTH (KW_READER_PROVIDER | KW_READER_KEYD)
+#define LONGEST_TIMEOUT_MS 3600000
+
+static const struct {
+    const char *name;
+    unsigned readers;
+    const char *fallback;
+} table[KW_SETTING_COUNT] = {
+    [KW_SETTING_BACKEND] = {"backend", BOTH, NULL},
+    [KW_SETTING_ROOT] = {"root", BOTH, NULL},
+    [KW_SETTING_SOCKET] = {"socket", BOTH, "/run/keyward/keyd.sock"},
+    [KW_SETTING_KEYD_USER] = {"keyd_user", KW_READER_PROVIDER, NULL},
+    [KW_SETTING_TCTI] = {"tcti", BOTH, "device:/dev/tpmrm0"},
+    [KW_SETTING_TIMEOUT_MS] = {"timeout_ms", BOTH, "5000"},
+    [KW_SETTING_LOG] = {"log", BOTH, "stderr"},
+    [KW_SETTING_ALLOW] = {"allow", KW_READER_KEYD, NULL},
+};
+
+const char *kw_setting_name(kw_setting setting)
+{
+    return table[setting].name;
+}
+
+bool kw_setting_is_for(kw_setting setting, kw_reader reader)
+{
+    return (table[setting].readers & reader) != 0;
+}
+
+kw_status kw_setting_named(const char *name, kw_reader reader, kw_setting *setting)
+{
+    for (*setting = 0; *setting < KW_SETTING_COUNT; (*setting)++) {
+        if (kw_setting_is_for(*setting, reader) && strcmp(table[*setting].name, name) == 0)
+            return KW_OK;
+    }
+    kw_error_set("unknown setting '%.80s'; the settings here are", name);
+    for (kw_setting known = 0; known < KW_SETTING_COUNT; known++) {
+        if (kw_setting_is_for(known, reader))
+            kw_error_set("%s%s %s", kw_error_message(), known > 0 ? "," : "", table[known].name);
+    }
+    return KW_ERROR_CONFIG;
+}
+
+kw_status kw_settings_set(kw_settings *settings, kw_setting setting, const char *value)
+{
+    char *copy = NULL;
+
+    if (value != NULL && value[0] != '\0') {
+        copy = strdup(value);
+        if (copy == NULL)
+            return kw_fail_memory();
+    }
+    free(settings->values[setting]);
+    settings->values[setting] = copy;
+    return KW_OK;
+}
+
+const char *kw_settings_get(const kw_settings *settings, kw_setting setting)
+{
+    return settings->values[setting] != NULL ? settings->values[setting] : table[setting].fallback;
+}
+
+kw_status kw_settings_get_timeout(const kw_settings *settings, int *milliseconds)
+{
+    const char *text = kw_settings_get(settings, KW_SETTING_TIMEOUT_MS);
+    char *end = NULL;
+    long value = strtol(text, &end, 10);
+
+    if (*end != '\0' || value < 1 || value > LONGEST_TIMEOUT_MS)
+        return kw_fail(KW_ERROR_CONFIG, "timeout_ms is '%s'; set it to a number from 1 to %d", text,
+                       LONGEST_TIMEOUT_MS);
+    *milliseconds = (int)value;
+    return KW_OK;
+}
+
+void kw_settings_free(kw_settings *settings)
+{
+    for (kw_setting setting = 0; setting < KW_SETTING_COUNT; setting++)
+        free(settings->values[setting]);
+    *settings = (kw_settings){0};
+}

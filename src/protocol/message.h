@@ -1,0 +1,64 @@
+/* The messages between the `ipc` backend and keyd. docs/protocol.md specifies them. */
+#ifndef KW_PROTOCOL_MESSAGE_H
+#define KW_PROTOCOL_MESSAGE_H
+
+#include "core/holder.h"
+#include "core/key_type.h"
+#include "core/request.h"
+
+#define KW_PROTOCOL_OLDEST 1
+#define KW_PROTOCOL_NEWEST 1
+
+/* Every field of every message. One that is zero or empty is not sent. Borrows its spans. */
+typedef struct kw_message {
+    kw_span op;
+    uint64_t handle;
+    kw_span data;
+    /* hello */
+    uint64_t version;
+    uint64_t oldest_version;
+    /* error */
+    uint64_t status;
+    kw_span reason;
+    /* describe */
+    kw_span kind;
+    kw_span role;
+    /* generate and import */
+    kw_span type;
+    uint64_t bits;
+    uint64_t exponent;
+    uint64_t primes;
+    kw_span policy;
+    /* sign, decrypt and derive */
+    kw_span padding;
+    kw_span digest;
+    kw_span mgf1_digest;
+    uint64_t salt_length;
+    kw_span label;
+    uint64_t tls_client_version;
+    uint64_t tls_negotiated_version;
+    /* Set by the reader, and never sent: the name of a field that it does not know. */
+    kw_span unknown_field;
+} kw_message;
+
+kw_message kw_message_new(const char *op);
+bool kw_message_is(const kw_message *message, const char *op);
+
+void kw_message_write(const kw_message *message, kw_buffer *output);
+kw_status kw_message_read(kw_span input, kw_message *message);
+
+/* An "error" reply with this thread's message, which it borrows; and the status of any reply. */
+kw_message kw_message_from_failure(kw_status status);
+kw_status kw_message_to_status(const kw_message *reply);
+
+kw_message kw_message_from_request(const kw_request *request);
+kw_status kw_message_to_request(const kw_message *message, kw_operation operation,
+                                kw_request *request);
+
+kw_message kw_message_from_spec(const kw_key_spec *spec);
+kw_status kw_message_to_spec(const kw_message *message, kw_key_spec *spec);
+
+kw_message kw_message_from_holder(const kw_holder *holder);
+kw_status kw_message_to_holder(const kw_message *message, kw_holder *holder);
+
+#endif
