@@ -1,0 +1,121 @@
+#include "arguments.h"
+
+#include <string.h>
+
+typedef enum form {
+    FORM_FLAG,
+    FORM_VALUE,
+    FORM_LIST,
+} form;
+
+static const struct {
+    const char *name;
+    form form;
+} options[KW_OPTION_COUNT] = {
+    [KW_OPTION_ADD] = {"add", FORM_LIST},
+    [KW_OPTION_ALLOW] = {"allow", FORM_LIST},
+    [KW_OPTION_BACKEND] = {"backend", FORM_VALUE},
+    [KW_OPTION_CONFIG] = {"config", FORM_VALUE},
+    [KW_OPTION_DROP] = {"drop", FORM_LIST},
+    [KW_OPTION_FOR] = {"for", FORM_LIST},
+    [KW_OPTION_FORCE] = {"force", FORM_FLAG},
+    [KW_OPTION_HELP] = {"help", FORM_FLAG},
+    [KW_OPTION_INCLUDE] = {"include", FORM_VALUE},
+    [KW_OPTION_JSON] = {"json", FORM_FLAG},
+    [KW_OPTION_KEYD_USER] = {"keyd-user", FORM_VALUE},
+    [KW_OPTION_OUT] = {"out", FORM_VALUE},
+    [KW_OPTION_PASSIN] = {"passin", FORM_VALUE},
+    [KW_OPTION_ROOT] = {"root", FORM_VALUE},
+    [KW_OPTION_TCTI] = {"tcti", FORM_VALUE},
+    [KW_OPTION_TYPE] = {"type", FORM_VALUE},
+    [KW_OPTION_VERSION] = {"version", FORM_FLAG},
+};
+
+const char *kw_option_name(kw_option option)
+{
+    return options[option].name;
+}
+
+bool kw_arguments_has(const kw_arguments *arguments, kw_option option)
+{
+    return (arguments->given & KW_OPTION_BIT(option)) != 0;
+}
+
+/* Whole names only: getopt_long's abbreviations would let a slip turn --for into --force. */
+static kw_status find_option(const char *word, kw_option *option)
+{
+    if (strcmp(word, "-h") == 0)
+        word = "--help";
+    for (*option = 0; *option < KW_OPTION_COUNT; ++*option) {
+        if (word[1] == '-' && strcmp(word + 2, options[*option].name) == 0)
+            return KW_OK;
+    }
+    return kw_fail(KW_ERROR_INVALID, "unknown option %s", word);
+}
+
+static kw_status extend_list(kw_list *list, const char *name, char *value)
+{
+    for (char *item = strsep(&value, ","); item != NULL; item = strsep(&value, ",")) {
+        item += strspn(item, " ");
+        if (*item == '\0')
+            return kw_fail(KW_ERROR_INVALID, "--%s has an empty item", name);
+        if (list->count == KW_LIST_LIMIT)
+            return kw_fail(KW_ERROR_INVALID, "--%s takes at most %d items", name, KW_LIST_LIMIT);
+        list->items[list->count++] = item;
+    }
+    return KW_OK;
+}
+
+/* Takes "--name", "--name=value" or "--name value" from argv[*index] on. */
+static kw_status take_option(char **argv, int *index, kw_arguments *arguments)
+{
+    char *value = argv[*index];
+    kw_option option;
+    kw_status status = find_option(strsep(&value, "="), &option);
+    if (status != KW_OK)
+        return status;
+
+    const char *name = options[option].name;
+    arguments->given |= KW_OPTION_BIT(option);
+    if (options[option].form == FORM_FLAG)
+        return value == NULL ? KW_OK : kw_fail(KW_ERROR_INVALID, "--%s takes no value", name);
+
+    const char *next = argv[*index + 1];
+    if (value == NULL && next != NULL && strncmp(next, "--", 2) != 0)
+        value = argv[++*index];
+    if (value == NULL || *value == '\0')
+        return kw_fail(KW_ERROR_INVALID, "--%s needs a value", name);
+    if (options[option].form == FORM_LIST)
+        return extend_list(&arguments->lists[option], name, value);
+    if (arguments->values[option] != NULL)
+        return kw_fail(KW_ERROR_INVALID, "--%s may be given only once", name);
+    arguments->values[option] = value;
+    return KW_OK;
+}
+
+static kw_status take_word(const char *word, kw_arguments *arguments)
+{
+    if (arguments->command == NULL)
+        arguments->command = word;
+    else if (arguments->operand == NULL)
+        arguments->operand = word;
+    else
+        return kw_fail(KW_ERROR_INVALID, "too many arguments");
+    return KW_OK;
+}
+
+kw_status kw_arguments_parse(int argc, char **argv, kw_arguments *arguments)
+{
+    kw_status status = KW_OK;
+    bool options_ended = false;
+
+    for (int i = 1; i < argc && status == KW_OK; i++) {
+        if (options_ended || argv[i][0] != '-')
+            status = take_word(argv[i], arguments);
+        else if (strcmp(argv[i], "--") == 0)
+            options_ended = true;
+        else
+            status = take_option(argv, &i, arguments);
+    }
+    return status;
+}

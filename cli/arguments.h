@@ -1,0 +1,54 @@
+/* The command line. Every command draws its options from one table. */
+#ifndef KW_CLI_ARGUMENTS_H
+#define KW_CLI_ARGUMENTS_H
+
+#include "core/bytes.h"
+
+typedef enum kw_option {
+    KW_OPTION_ADD,
+    KW_OPTION_ALLOW,
+    KW_OPTION_BACKEND,
+    KW_OPTION_CONFIG,
+    KW_OPTION_DROP,
+    KW_OPTION_FOR,
+    KW_OPTION_FORCE,
+    KW_OPTION_HELP,
+    KW_OPTION_INCLUDE,
+    KW_OPTION_JSON,
+    KW_OPTION_KEYD_USER,
+    KW_OPTION_OUT,
+    KW_OPTION_PASSIN,
+    KW_OPTION_ROOT,
+    KW_OPTION_TCTI,
+    KW_OPTION_TYPE,
+    KW_OPTION_VERSION,
+    KW_OPTION_COUNT,
+} kw_option;
+
+#define KW_OPTION_BIT(option) (1U << (option))
+#define KW_LIST_LIMIT 64
+
+/* The values of an option that may be repeated or separated by commas. */
+typedef struct kw_list {
+    const char *items[KW_LIST_LIMIT];
+    size_t count;
+} kw_list;
+
+/* Starts as {0}. The strings point into argv. */
+typedef struct kw_arguments {
+    const char *command;
+    const char *operand;
+    unsigned given; /* a bit for each kw_option */
+    const char *values[KW_OPTION_COUNT];
+    kw_list lists[KW_OPTION_COUNT];
+} kw_arguments;
+
+/* Splits lists within argv. After a failure `command` is set if it came before the mistake. */
+kw_status kw_arguments_parse(int argc, char **argv, kw_arguments *arguments);
+
+bool kw_arguments_has(const kw_arguments *arguments, kw_option option);
+
+/* Without the dashes. */
+const char *kw_option_name(kw_option option);
+
+#endif

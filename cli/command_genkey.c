@@ -1,0 +1,100 @@
+#include "command.h"
+
+#include "report.h"
+#include "slots.h"
+
+#include <stdio.h>
+
+static kw_status parse_type(const kw_arguments *arguments, kw_key_spec *spec)
+{
+    kw_status status = kw_key_spec_parse(arguments->values[KW_OPTION_TYPE], spec);
+    return status == KW_OK ? kw_key_spec_check(spec) : status;
+}
+
+static kw_status check(const kw_arguments *arguments)
+{
+    kw_key_spec spec = {0};
+    return parse_type(arguments, &spec);
+}
+
+static kw_status generate_inside(const kw_key_spec *spec, const kw_route *route, kw_keyfile **file)
+{
+    const kw_key_terms terms = {0};
+    kw_buffer public_key = {0};
+    kw_key *key = NULL;
+
+    kw_status status = kw_backend_generate(route->backend, spec, &terms, &key, &public_key);
+    if (status == KW_OK)
+        status = kw_key_seal(key, file);
+    kw_key_unload(key);
+    kw_buffer_free(&public_key);
+    return status;
+}
+
+/* No holder seals a key for another, so a key for several must be born outside them all. */
+static kw_status generate_here(const kw_key_spec *spec, const kw_holders *holders,
+                               kw_keyfile **file)
+{
+    EVP_PKEY *key = NULL;
+
+    kw_status status = kw_key_spec_generate(spec, &key);
+    if (status == KW_OK)
+        status = kw_slots_seal(key, holders, file);
+    EVP_PKEY_free(key);
+    return status;
+}
+
+static kw_status run(const kw_arguments *arguments, kw_context *context)
+{
+    const kw_output output = {
+        .path = arguments->values[KW_OPTION_OUT],
+        .mode = KW_MODE_SECRET,
+        .replace = kw_arguments_has(arguments, KW_OPTION_FORCE),
+    };
+    kw_key_spec spec = {0};
+    kw_holders holders = {0};
+    kw_keyfile *file = NULL;
+
+    kw_status status = parse_type(arguments, &spec);
+    if (status == KW_OK)
+        status = kw_output_check(&output);
+    if (status == KW_OK)
+        status = kw_holders_open(context, &arguments->lists[KW_OPTION_FOR], &holders);
+    if (status == KW_OK)
+        status = holders.count == 1 ? generate_inside(&spec, &holders.routes[0], &file)
+                                    : generate_here(&spec, &holders, &file);
+    if (status == KW_OK)
+        status = kw_slots_prove_and_write(file, &holders, &output);
+    if (status == KW_OK) {
+        printf("Wrote %s.\n", output.path);
+        if (holders.count > 1)
+            puts("To reach several holders, the key passed through this command's memory.");
+        putchar('\n');
+        status = kw_report_print(file);
+    }
+    kw_keyfile_free(file);
+    kw_holders_close(&holders);
+    return status;
+}
+
+const kw_command kw_command_genkey = {
+    .name = "genkey",
+    .summary = "Make a new sealed key",
+    .synopsis = "--type TYPE --out FILE [--for B,B] [--force]",
+    .help = "Makes a key, proves that each of its slots works, and writes the key file. For one\n"
+            "holder the key is born inside it. For several it passes through this command's\n"
+            "memory.\n\n"
+            "Options:\n"
+            "  --type TYPE    p256, p384, p521, rsa2048, rsa3072, rsa4096, ed25519 or x25519\n"
+            "  --out FILE     Where to write the key file, with mode 0600\n"
+            "  --for B,B      Its holders: backends such as inproc or ipc, or root:FILE\n"
+            "                 (default: the configured backend)\n"
+            "  --force        Replace FILE if it exists, unless it is a root\n"
+            "  --config FILE  Where the settings are (default: $OPENSSL_CONF)\n\n"
+            "Example:\n"
+            "  keyward genkey --type p256 --out key.pem --for ipc,root:recovery.root\n",
+    .required = KW_OPTION_BIT(KW_OPTION_TYPE) | KW_OPTION_BIT(KW_OPTION_OUT),
+    .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_FORCE),
+    .check = check,
+    .run = run,
+};

@@ -1,0 +1,338 @@
+#include "command.h"
+
+#include "core/file.h"
+#include "core/pem.h"
+#include "core/root.h"
+#include "edit.h"
+#include "input.h"
+#include "print.h"
+#include "proof.h"
+#include "report.h"
+#include "slots.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+typedef struct reseal {
+    kw_context *context;
+    const char *root_option; /* --root, or NULL */
+    kw_keyfile *file;
+    kw_holders added;
+    bool sealed[KW_LIST_LIMIT]; /* false for an added holder whose slot already worked */
+    kw_holder dropped[KW_LIST_LIMIT];
+    size_t dropped_count;
+    bool changed;
+} reseal;
+
+static kw_status check(const kw_arguments *arguments)
+{
+    if (!kw_arguments_has(arguments, KW_OPTION_ADD) && !kw_arguments_has(arguments, KW_OPTION_DROP))
+        return kw_fail(KW_ERROR_INVALID, "--add or --drop is required");
+    return KW_OK;
+}
+
+static bool has_slot(const kw_keyfile *file, const kw_holder *holder)
+{
+    const kw_slot *slot;
+    return kw_keyfile_find_slot(file, holder, &slot) == KW_OK;
+}
+
+static bool answers_to(const kw_holder *holder, const char *name)
+{
+    char id[2 * KW_HOLDER_ID_LIMIT + 1];
+
+    kw_span_hex(kw_holder_id(holder), id, sizeof(id));
+    return strcmp(name, holder->role) == 0 || strcmp(name, holder->kind) == 0 ||
+           strncasecmp(name, id, strlen(name)) == 0;
+}
+
+static kw_status find_by_name(const kw_keyfile *file, const char *name, kw_holder *holder)
+{
+    char text[KW_HOLDER_TEXT_SIZE];
+    size_t matches = 0;
+
+    for (size_t i = 0; i < file->slot_count; i++) {
+        if (answers_to(&file->slots[i].holder, name)) {
+            *holder = file->slots[i].holder;
+            matches++;
+        }
+    }
+    if (matches == 1)
+        return KW_OK;
+
+    if (matches == 0)
+        kw_error_set("no slot matches \"%s\". The file has", name);
+    else
+        kw_error_set("\"%s\" is ambiguous; give a holder id. It matches", name);
+    const char *separator = ": ";
+    for (size_t i = 0; i < file->slot_count; i++) {
+        const kw_holder *candidate = &file->slots[i].holder;
+        if (matches == 0 || answers_to(candidate, name)) {
+            kw_error_set("%s%s%s", kw_error_message(), separator, kw_holder_text(candidate, text));
+            separator = ", ";
+        }
+    }
+    return KW_ERROR_INVALID;
+}
+
+/* "ipc" and root:FILE appear nowhere in a key file, so we must ask who they are. */
+static kw_status find_holder(const reseal *job, const char *name, kw_holder *holder)
+{
+    kw_route route = {0};
+    const kw_slot *slot;
+
+    if (strcmp(name, "ipc") != 0 && strncmp(name, KW_ROOT_PREFIX, strlen(KW_ROOT_PREFIX)) != 0)
+        return find_by_name(job->file, name, holder);
+
+    kw_status status = kw_route_open(job->context, name, &route);
+    *holder = route.holder;
+    kw_route_close(&route);
+    return status == KW_OK ? kw_keyfile_find_slot(job->file, holder, &slot) : status;
+}
+
+/* Names refer to the file as it was, so that `--add ipc --drop keyd` moves to a new keyd root. */
+static kw_status choose_dropped(reseal *job, const kw_list *names)
+{
+    char text[KW_HOLDER_TEXT_SIZE];
+
+    for (size_t i = 0; i < names->count; i++) {
+        kw_holder holder = {0};
+        kw_status status = find_holder(job, names->items[i], &holder);
+        if (status != KW_OK)
+            return status;
+        if (kw_holders_include(&job->added, &holder))
+            return kw_fail(KW_ERROR_INVALID, "--add and --drop both name %s",
+                           kw_holder_text(&holder, text));
+
+        bool repeated = false;
+        for (size_t j = 0; j < job->dropped_count; j++)
+            repeated = repeated || kw_holder_equal(&job->dropped[j], &holder);
+        if (!repeated)
+            job->dropped[job->dropped_count++] = holder;
+    }
+    return KW_OK;
+}
+
+static kw_status choose_root(const reseal *job, const char **path)
+{
+    const kw_settings *settings;
+
+    *path = job->root_option;
+    if (*path != NULL)
+        return KW_OK;
+    kw_status status = kw_context_settings(job->context, &settings);
+    if (status != KW_OK)
+        return status;
+    *path = kw_settings_get(settings, KW_SETTING_ROOT);
+    return *path != NULL ? KW_OK : kw_fail(KW_ERROR_CONFIG, "no root is configured");
+}
+
+static kw_status unseal(const reseal *job, kw_buffer *private_key)
+{
+    const char *path;
+    kw_root root = {0};
+
+    kw_status status = choose_root(job, &path);
+    if (status == KW_OK)
+        status = kw_root_read(path, &root);
+    if (status == KW_OK)
+        status = kw_root_unseal(&root, job->file, private_key);
+    kw_root_wipe(&root);
+    if (status == KW_OK)
+        return KW_OK;
+
+    bool has_root_slot = false;
+    for (size_t i = 0; i < job->file->slot_count; i++)
+        has_root_slot = has_root_slot || strcmp(job->file->slots[i].holder.kind, KW_KIND_ROOT) == 0;
+    if (!has_root_slot)
+        return kw_fail(status, "this key cannot move: it is sealed to no root, and its holders "
+                               "never give it up. Make a new key for the new holder");
+    return kw_fail_within(status, "adding a slot needs a root that opens this key (--root FILE)");
+}
+
+/* A holder whose slot is there but does not work gets a new one, which repairs the file. */
+static kw_status add_slots(reseal *job)
+{
+    kw_buffer private_key = {0};
+    kw_status status = KW_OK;
+
+    for (size_t i = 0; status == KW_OK && i < job->added.count; i++) {
+        const kw_route *route = &job->added.routes[i];
+        if (has_slot(job->file, &route->holder) && kw_prove_slot(route, job->file) == KW_OK)
+            continue;
+        if (private_key.size == 0)
+            status = unseal(job, &private_key);
+        if (status == KW_OK)
+            status = kw_slots_add(&job->file, route, kw_buffer_span(&private_key));
+        job->sealed[i] = job->changed = true;
+    }
+    kw_buffer_free(&private_key);
+    return status;
+}
+
+/* Takes the result of opening `route`, and closes it. Keeps the reason for a failure. */
+static bool route_proves(const reseal *job, kw_status status, kw_route *route, kw_buffer *reasons)
+{
+    if (status == KW_OK)
+        status = kw_prove_slot(route, job->file);
+    kw_route_close(route);
+    if (status != KW_OK) {
+        kw_buffer_append(reasons, kw_span_of_text("\n  "));
+        kw_buffer_append(reasons, kw_span_of_text(kw_error_message()));
+    }
+    return status == KW_OK;
+}
+
+static bool any_route_proves(const reseal *job, kw_buffer *reasons)
+{
+    const kw_settings *settings;
+    kw_route route = {0};
+
+    if (job->root_option != NULL &&
+        route_proves(job, kw_route_open_root(job->root_option, &route), &route, reasons))
+        return true;
+
+    kw_status status = kw_context_settings(job->context, &settings);
+    if (status != KW_OK)
+        return route_proves(job, status, &route, reasons);
+    if (route_proves(job, kw_route_open(job->context, "inproc", &route), &route, reasons) ||
+        route_proves(job, kw_route_open(job->context, "ipc", &route), &route, reasons))
+        return true;
+
+    /* Every other backend has the name of the kind of slot that it opens. */
+    for (size_t i = 0; i < job->file->slot_count; i++) {
+        const char *kind = job->file->slots[i].holder.kind;
+        if (kw_backend_check_name(kind) == KW_OK &&
+            route_proves(job, kw_route_open(job->context, kind, &route), &route, reasons))
+            return true;
+    }
+    return false;
+}
+
+static kw_status prove_a_remaining_slot(const reseal *job)
+{
+    kw_buffer reasons = {0};
+
+    bool proved = any_route_proves(job, &reasons);
+    if (!proved && reasons.size > 0)
+        kw_print_warning("no holder within reach opens a slot that would remain:%.*s",
+                         (int)reasons.size, (const char *)reasons.data);
+    kw_buffer_free(&reasons);
+    if (proved)
+        return KW_OK;
+    return kw_fail(KW_ERROR_UNAVAILABLE,
+                   "nothing was dropped, because no remaining slot could be proved to work. Start "
+                   "its holder, or name its root with --root FILE");
+}
+
+static kw_status drop_slots(reseal *job)
+{
+    kw_status status = KW_OK;
+
+    for (size_t i = 0; status == KW_OK && i < job->dropped_count; i++) {
+        status = kw_slots_remove(&job->file, &job->dropped[i]);
+        job->changed = true;
+    }
+    /* Added slots are proved in any case, and they remain. */
+    if (status == KW_OK && job->added.count == 0)
+        status = prove_a_remaining_slot(job);
+    return status;
+}
+
+/* Keeps the form that the file had: DER, or PEM with whatever text surrounds it. */
+static kw_status render(const kw_keyfile *file, kw_span before, kw_buffer *after)
+{
+    kw_span block;
+
+    if (kw_keyfile_is_der(before) || !kw_pem_find(before, KW_KEYFILE_LABEL, &block)) {
+        kw_buffer_append(after, kw_buffer_span(&file->der));
+        return kw_buffer_status(after);
+    }
+    size_t start = (size_t)(block.data - before.data);
+    size_t end = start + block.size;
+    kw_buffer_append(after, (kw_span){before.data, start});
+    kw_status status = kw_keyfile_to_pem(file, after);
+    kw_buffer_append(after, (kw_span){before.data + end, before.size - end});
+    if (status == KW_OK && after->size > KW_FILE_LIMIT)
+        return kw_fail(KW_ERROR_LIMIT, "the file would grow too large to be read again");
+    return status == KW_OK ? kw_buffer_status(after) : status;
+}
+
+static kw_status save(const reseal *job, kw_edit *edit)
+{
+    kw_buffer contents = {0};
+
+    kw_status status = render(job->file, kw_buffer_span(&edit->contents), &contents);
+    if (status == KW_OK)
+        status = kw_prove_contents(&job->added, kw_buffer_span(&contents));
+    if (status == KW_OK)
+        status = kw_edit_commit(edit, kw_buffer_span(&contents));
+    kw_buffer_free(&contents);
+    return status;
+}
+
+static kw_status print_outcome(const reseal *job)
+{
+    char text[KW_HOLDER_TEXT_SIZE];
+
+    for (size_t i = 0; i < job->added.count; i++)
+        printf("%s %s.\n", job->sealed[i] ? "Added a slot for" : "There already is a slot for",
+               kw_holder_text(&job->added.routes[i].holder, text));
+    for (size_t i = 0; i < job->dropped_count; i++)
+        printf("Dropped the slot for %s.\n", kw_holder_text(&job->dropped[i], text));
+    if (job->dropped_count > 0)
+        puts("Older copies of this file, such as backups, still have every slot they had.");
+    putchar('\n');
+    return kw_report_print(job->file);
+}
+
+static kw_status run(const kw_arguments *arguments, kw_context *context)
+{
+    const kw_list *to_add = &arguments->lists[KW_OPTION_ADD];
+    reseal job = {.context = context, .root_option = arguments->values[KW_OPTION_ROOT]};
+    kw_edit edit;
+
+    kw_status status = kw_edit_open(&edit, arguments->operand);
+    if (status == KW_OK)
+        status =
+            kw_input_parse_keyfile(arguments->operand, kw_buffer_span(&edit.contents), &job.file);
+    if (status == KW_OK && to_add->count > 0)
+        status = kw_holders_open(context, to_add, &job.added);
+    if (status == KW_OK)
+        status = choose_dropped(&job, &arguments->lists[KW_OPTION_DROP]);
+    if (status == KW_OK)
+        status = add_slots(&job);
+    if (status == KW_OK)
+        status = drop_slots(&job);
+    if (status == KW_OK && job.changed)
+        status = save(&job, &edit);
+    kw_edit_close(&edit);
+    if (status == KW_OK)
+        status = print_outcome(&job);
+    kw_keyfile_free(job.file);
+    kw_holders_close(&job.added);
+    return status;
+}
+
+const kw_command kw_command_reseal = {
+    .name = "reseal",
+    .summary = "Add or drop holders of a key",
+    .synopsis = "FILE [--root FILE] [--add B,B] [--drop HOLDER]",
+    .help = "Adds and drops slots of a key file in place, keeping its owner, mode and links.\n"
+            "It proves each new slot, and a remaining slot before it drops one.\n\n"
+            "Options:\n"
+            "  --add B,B      New holders: backends such as inproc or ipc, or root:FILE.\n"
+            "                 The key passes through this command's memory.\n"
+            "  --drop HOLDER  A holder id from `keyward show` or the start of one, a role or\n"
+            "                 kind that only one slot has, ipc, or root:FILE\n"
+            "  --root FILE    A root that opens one of the slots (default: the configured root)\n"
+            "  --config FILE  Where the settings are (default: $OPENSSL_CONF)\n\n"
+            "Example, which moves a key from the application into keyd:\n"
+            "  keyward reseal key.pem --add ipc --drop inproc\n",
+    .operand = "FILE",
+    .optional = KW_OPTION_BIT(KW_OPTION_ROOT) | KW_OPTION_BIT(KW_OPTION_ADD) |
+                KW_OPTION_BIT(KW_OPTION_DROP),
+    .check = check,
+    .run = run,
+};

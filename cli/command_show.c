@@ -1,0 +1,38 @@
+#include "command.h"
+
+#include "core/file.h"
+#include "input.h"
+#include "report.h"
+
+static kw_status run(const kw_arguments *arguments, kw_context *context)
+{
+    kw_buffer contents = {0};
+    kw_keyfile *file = NULL;
+
+    (void)context;
+    kw_status status = kw_file_read(arguments->operand, &contents);
+    if (status == KW_OK)
+        status = kw_input_parse_keyfile(arguments->operand, kw_buffer_span(&contents), &file);
+    if (status == KW_OK)
+        status = kw_arguments_has(arguments, KW_OPTION_JSON) ? kw_report_print_json(file)
+                                                             : kw_report_print(file);
+    kw_keyfile_free(file);
+    kw_buffer_free(&contents);
+    return status;
+}
+
+const kw_command kw_command_show = {
+    .name = "show",
+    .summary = "Describe a key file and how safe its key is",
+    .synopsis = "FILE [--json]",
+    .help = "Prints a key file's type, fingerprint and slots, what its weakest slot protects\n"
+            "against, and what would destroy the key. It opens no slot, so it needs no backend\n"
+            "and no config.\n\n"
+            "Options:\n"
+            "  --json  Print JSON, for scripts\n\n"
+            "Example:\n"
+            "  keyward show key.pem\n",
+    .operand = "FILE",
+    .optional = KW_OPTION_BIT(KW_OPTION_JSON),
+    .run = run,
+};

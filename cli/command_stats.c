@@ -1,0 +1,90 @@
+#include "command.h"
+
+#include "backends/backend.h"
+#include "print.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Cuts "group.name" in two, so that the counter's `name` becomes its group. Returns the rest. */
+static const char *split_name(kw_counter *counter)
+{
+    char *rest = counter->name;
+
+    strsep(&rest, ".");
+    return rest != NULL ? rest : "";
+}
+
+static bool starts_group(const kw_counters *counters, size_t index)
+{
+    return index == 0 || strcmp(counters->items[index].name, counters->items[index - 1].name) != 0;
+}
+
+static void print_for_people(kw_counters *counters)
+{
+    for (size_t i = 0; i < counters->count; i++) {
+        kw_counter *counter = &counters->items[i];
+        const char *name = split_name(counter);
+        if (starts_group(counters, i))
+            printf("%s:\n", counter->name);
+        printf("  %-20s %12" PRIu64 "\n", name, counter->value);
+    }
+}
+
+static void print_json(kw_counters *counters)
+{
+    putchar('{');
+    for (size_t i = 0; i < counters->count; i++) {
+        kw_counter *counter = &counters->items[i];
+        const char *name = split_name(counter);
+        if (starts_group(counters, i)) {
+            fputs(i == 0 ? "" : "}, ", stdout);
+            kw_print_json_string(counter->name);
+            fputs(": {", stdout);
+        } else {
+            fputs(", ", stdout);
+        }
+        kw_print_json_string(name);
+        printf(": %" PRIu64, counter->value);
+    }
+    puts(counters->count > 0 ? "}}" : "}");
+}
+
+static kw_status run(const kw_arguments *arguments, kw_context *context)
+{
+    const kw_settings *settings;
+    kw_backend *backend = NULL;
+    kw_counters counters = {0};
+
+    kw_status status = kw_context_settings(context, &settings);
+    if (status == KW_OK)
+        status = kw_backend_open("ipc", settings, &backend);
+    if (status != KW_OK)
+        return status;
+    status = kw_backend_count(backend, &counters);
+    kw_backend_close(backend);
+    if (status != KW_OK)
+        return status;
+
+    if (kw_arguments_has(arguments, KW_OPTION_JSON))
+        print_json(&counters);
+    else
+        print_for_people(&counters);
+    return KW_OK;
+}
+
+const kw_command kw_command_stats = {
+    .name = "stats",
+    .summary = "Print keyd's counters",
+    .synopsis = "[--json]",
+    .help = "Prints keyd's counters since its start. It asks the keyd at the configured socket,\n"
+            "whichever backend is configured.\n\n"
+            "Options:\n"
+            "  --json         Print JSON, for scripts\n"
+            "  --config FILE  An openssl.cnf or a keyd.conf (default: $OPENSSL_CONF)\n\n"
+            "Example:\n"
+            "  keyward stats --config /etc/keyward/openssl.cnf --json\n",
+    .optional = KW_OPTION_BIT(KW_OPTION_JSON),
+    .run = run,
+};

@@ -1,0 +1,11 @@
+/* The text of a site's three configs. Each function appends to `text`. */
+#ifndef KW_CLI_CONFIG_TEXT_H
+#define KW_CLI_CONFIG_TEXT_H
+
+#include "site.h"
+
+kw_status kw_config_text_key_files(const kw_site *site, kw_buffer *text);
+kw_status kw_config_text_all_keys(const kw_site *site, kw_buffer *text);
+kw_status kw_config_text_keyd(const kw_site *site, kw_buffer *text);
+
+#endif

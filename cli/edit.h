@@ -1,0 +1,25 @@
+/* Changing a file in place: its owner, mode, extended attributes and links stay as they are. */
+#ifndef KW_CLI_EDIT_H
+#define KW_CLI_EDIT_H
+
+#include "core/bytes.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+
+typedef struct kw_edit {
+    char path[PATH_MAX]; /* with symbolic links resolved */
+    char backup[PATH_MAX];
+    int descriptor; /* holds the lock */
+    struct stat info;
+    kw_buffer contents;
+} kw_edit;
+
+/* Waits for other editors and reads the file. Call kw_edit_close, also after a failure. */
+kw_status kw_edit_open(kw_edit *edit, const char *path);
+
+/* Whatever goes wrong, the old or the new contents survive whole, in the file or its backup. */
+kw_status kw_edit_commit(kw_edit *edit, kw_span contents);
+void kw_edit_close(kw_edit *edit);
+
+#endif

@@ -1,0 +1,33 @@
+/* From the names in --for and --add to open backends, and the holders behind them. */
+#ifndef KW_CLI_HOLDERS_H
+#define KW_CLI_HOLDERS_H
+
+#include "arguments.h"
+#include "backends/backend.h"
+#include "context.h"
+
+#define KW_ROOT_PREFIX "root:"
+
+/* A holder, and the backend through which we reach it. Starts as {0}. */
+typedef struct kw_route {
+    kw_backend *backend;
+    kw_holder holder;
+} kw_route;
+
+/* `name` is a backend or root:FILE. Contacts the holder. Only a backend needs the settings. */
+kw_status kw_route_open(kw_context *context, const char *name, kw_route *route);
+kw_status kw_route_open_root(const char *path, kw_route *route);
+void kw_route_close(kw_route *route);
+
+/* Routes to holders that all differ. Starts as {0}. */
+typedef struct kw_holders {
+    kw_route routes[KW_LIST_LIMIT];
+    size_t count;
+} kw_holders;
+
+/* No names means the configured backend. Call kw_holders_close, also after a failure. */
+kw_status kw_holders_open(kw_context *context, const kw_list *names, kw_holders *holders);
+bool kw_holders_include(const kw_holders *holders, const kw_holder *holder);
+void kw_holders_close(kw_holders *holders);
+
+#endif

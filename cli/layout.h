@@ -1,0 +1,19 @@
+/* Where Keyward's programs are, so that a moved installation or a build tree works too. */
+#ifndef KW_CLI_LAYOUT_H
+#define KW_CLI_LAYOUT_H
+
+#include "core/status.h"
+
+#include <limits.h>
+
+/* Absolute paths. A program that is nowhere to be found gets its place under the built-in prefix.
+ */
+typedef struct kw_layout {
+    char command[PATH_MAX];
+    char module[PATH_MAX];
+    char keyd[PATH_MAX];
+} kw_layout;
+
+kw_status kw_layout_find(kw_layout *layout);
+
+#endif

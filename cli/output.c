@@ -1,0 +1,204 @@
+#include "output.h"
+
+#include "core/file.h"
+#include "input.h"
+#include "path.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define DESCRIPTOR_FOLDER "/proc/self/fd"
+
+static kw_status fail_to_write(const char *path)
+{
+    return kw_fail(KW_ERROR_FILE, "cannot write %s: %m", path);
+}
+
+bool kw_write_from_start(int descriptor, kw_span contents)
+{
+    for (size_t done = 0; done < contents.size;) {
+        ssize_t count = pwrite(descriptor, contents.data + done, contents.size - done, (off_t)done);
+        if (count < 0 && errno != EINTR)
+            return false;
+        if (count > 0)
+            done += (size_t)count;
+    }
+    return true;
+}
+
+static kw_status choose_temporary_name(const char *path, char name[PATH_MAX])
+{
+    char parent[PATH_MAX];
+    uint64_t number;
+
+    if (getrandom(&number, sizeof(number), 0) != sizeof(number))
+        return kw_fail(KW_ERROR_INTERNAL, "cannot get random bytes: %m");
+    kw_status status = kw_path_parent(path, parent);
+    if (status != KW_OK)
+        return status;
+    return kw_path_format(name, "%s/.keyward-%016" PRIx64, parent, number);
+}
+
+/* A file with no name vanishes if we are killed. Not every file system can make one. */
+static kw_status open_draft(kw_draft *draft)
+{
+    char name[PATH_MAX];
+    kw_status status = kw_path_parent(draft->path, name);
+    if (status != KW_OK)
+        return status;
+
+    if (kw_path_exists(DESCRIPTOR_FOLDER)) {
+        draft->descriptor = open(name, O_TMPFILE | O_WRONLY | O_CLOEXEC, KW_MODE_SECRET);
+        if (draft->descriptor >= 0)
+            return KW_OK;
+        if (errno != EOPNOTSUPP && errno != EISDIR)
+            return fail_to_write(draft->path);
+    }
+    status = choose_temporary_name(draft->path, name);
+    if (status != KW_OK)
+        return status;
+    draft->descriptor = open(name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, KW_MODE_SECRET);
+    if (draft->descriptor < 0)
+        return fail_to_write(draft->path);
+    return kw_path_format(draft->temporary, "%s", name);
+}
+
+kw_status kw_draft_write(kw_draft *draft, const char *path, kw_span contents)
+{
+    *draft = (kw_draft){.path = path, .descriptor = -1};
+
+    kw_status status = open_draft(draft);
+    if (status == KW_OK && !kw_write_from_start(draft->descriptor, contents))
+        return fail_to_write(path);
+    return status;
+}
+
+/* Gives the draft a name that must be free. Returns false and sets errno on failure. */
+static bool link_draft(const kw_draft *draft, const char *name)
+{
+    char source[sizeof(DESCRIPTOR_FOLDER) + 16];
+
+    /* NFS can link but not refuse a rename, and FAT can do the reverse. */
+    if (draft->temporary[0] != '\0')
+        return renameat2(AT_FDCWD, draft->temporary, AT_FDCWD, name, RENAME_NOREPLACE) == 0 ||
+               link(draft->temporary, name) == 0;
+    snprintf(source, sizeof(source), DESCRIPTOR_FOLDER "/%d", draft->descriptor);
+    return linkat(AT_FDCWD, source, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+}
+
+/* Only rename replaces a file in one step, and it needs a name to start from. */
+static kw_status rename_draft(kw_draft *draft)
+{
+    if (draft->temporary[0] == '\0') {
+        char name[PATH_MAX];
+        kw_status status = choose_temporary_name(draft->path, name);
+        if (status == KW_OK && !link_draft(draft, name))
+            status = fail_to_write(draft->path);
+        if (status == KW_OK)
+            status = kw_path_format(draft->temporary, "%s", name);
+        if (status != KW_OK)
+            return status;
+    }
+    if (rename(draft->temporary, draft->path) != 0) {
+        kw_status status = errno == EBUSY || errno == EPERM ? KW_ERROR_DENIED : KW_ERROR_FILE;
+        return kw_fail(status, "cannot replace %s: %m", draft->path);
+    }
+    draft->temporary[0] = '\0';
+    return KW_OK;
+}
+
+kw_status kw_draft_publish(kw_draft *draft, bool replace)
+{
+    kw_status status = KW_OK;
+
+    if (fsync(draft->descriptor) != 0)
+        return fail_to_write(draft->path);
+    if (replace)
+        status = rename_draft(draft);
+    else if (!link_draft(draft, draft->path))
+        status = fail_to_write(draft->path);
+    return status == KW_OK ? kw_path_sync_parent(draft->path) : status;
+}
+
+void kw_draft_close(kw_draft *draft)
+{
+    if (draft->descriptor >= 0)
+        close(draft->descriptor);
+    if (draft->temporary[0] != '\0')
+        unlink(draft->temporary);
+    *draft = (kw_draft){.descriptor = -1};
+}
+
+static kw_status check_not_a_root(const char *path, const struct stat *info)
+{
+    kw_buffer contents = {0};
+
+    if ((size_t)info->st_size > KW_FILE_LIMIT)
+        return KW_OK;
+    kw_status status = kw_file_read(path, &contents);
+    if (status != KW_OK)
+        status = kw_fail_within(status, "%s already exists, and may be a root", path);
+    else if (kw_input_is_root(kw_buffer_span(&contents)))
+        status = kw_fail(KW_ERROR_FILE,
+                         "%s already exists and is a Keyward root, which is never replaced, even "
+                         "with --force: the keys sealed to it would be lost",
+                         path);
+    kw_buffer_free(&contents);
+    return status;
+}
+
+static kw_status check_existing(const kw_output *output, const struct stat *info)
+{
+    const char *path = output->path;
+
+    if (S_ISLNK(info->st_mode))
+        return kw_fail(KW_ERROR_FILE,
+                       "%s already exists as a symbolic link; remove it, or name its target", path);
+    if (!S_ISREG(info->st_mode))
+        return kw_fail(KW_ERROR_FILE, "%s already exists and is not a regular file", path);
+    kw_status status = check_not_a_root(path, info);
+    if (status == KW_OK && !output->replace)
+        return kw_fail(KW_ERROR_FILE, "%s already exists; use --force to replace it", path);
+    return status;
+}
+
+kw_status kw_output_check(const kw_output *output)
+{
+    char parent[PATH_MAX];
+    struct stat info;
+
+    kw_status status = kw_path_parent(output->path, parent);
+    if (status != KW_OK)
+        return status;
+    if (lstat(output->path, &info) == 0)
+        status = check_existing(output, &info);
+    else if (errno != ENOENT)
+        status = fail_to_write(output->path);
+    if (status == KW_OK && faccessat(AT_FDCWD, parent, W_OK | X_OK, AT_EACCESS) != 0)
+        status = fail_to_write(output->path);
+    return status;
+}
+
+kw_status kw_output_write(const kw_output *output, kw_span contents)
+{
+    kw_draft draft;
+
+    kw_status status = kw_draft_write(&draft, output->path, contents);
+    if (status == KW_OK && fchmod(draft.descriptor, output->mode) != 0)
+        status = fail_to_write(output->path);
+    if (status == KW_OK && output->owner != NULL &&
+        fchown(draft.descriptor, *output->owner, (gid_t)-1) != 0)
+        status = kw_fail(KW_ERROR_FILE, "cannot set the owner of %s: %m", output->path);
+    /* Again, since the caller's own check may be minutes old. */
+    if (status == KW_OK)
+        status = kw_output_check(output);
+    if (status == KW_OK)
+        status = kw_draft_publish(&draft, output->replace && kw_path_exists(output->path));
+    kw_draft_close(&draft);
+    return status;
+}

@@ -1,0 +1,41 @@
+/* Writing a file so that its name never leads to part of it, even after a kill or a power cut. */
+#ifndef KW_CLI_OUTPUT_H
+#define KW_CLI_OUTPUT_H
+
+#include "core/bytes.h"
+
+#include <limits.h>
+#include <sys/types.h>
+
+#define KW_MODE_SECRET 0600
+#define KW_MODE_PUBLIC 0644
+
+typedef struct kw_output {
+    const char *path;
+    mode_t mode;
+    const uid_t *owner; /* NULL for the caller */
+    bool replace;       /* never a root, and nothing but a regular file */
+} kw_output;
+
+/* Whether kw_output_write may go ahead. Call it before slow work. It changes nothing. */
+kw_status kw_output_check(const kw_output *output);
+kw_status kw_output_write(const kw_output *output, kw_span contents);
+
+/* The steps of kw_output_write, for a caller that gives the file its attributes itself. */
+typedef struct kw_draft {
+    const char *path;
+    int descriptor;
+    char temporary[PATH_MAX]; /* empty while the file has no name */
+} kw_draft;
+
+/* Writes a private file beside `path`. Call kw_draft_close afterwards, also after a failure. */
+kw_status kw_draft_write(kw_draft *draft, const char *path, kw_span contents);
+
+/* Flushes the file and gives it its name. KW_ERROR_DENIED if that name cannot be replaced. */
+kw_status kw_draft_publish(kw_draft *draft, bool replace);
+void kw_draft_close(kw_draft *draft);
+
+/* Writes all of `contents` at the start of the file, or returns false and sets errno. */
+bool kw_write_from_start(int descriptor, kw_span contents);
+
+#endif

@@ -1,0 +1,13 @@
+/* Passphrases, from the sources that openssl-passphrase-options(1) describes. */
+#ifndef KW_CLI_PASSPHRASE_H
+#define KW_CLI_PASSPHRASE_H
+
+#include "core/bytes.h"
+
+/* Whether `source` has a form that we know. The message never repeats it: it may be a secret. */
+kw_status kw_passphrase_check_source(const char *source);
+
+/* Appends the passphrase for the file `subject`. A NULL `source` asks on the terminal. */
+kw_status kw_passphrase_read(const char *source, const char *subject, kw_buffer *passphrase);
+
+#endif

@@ -1,0 +1,16 @@
+/* Text for other programs to read back, on standard output, and warnings. */
+#ifndef KW_CLI_PRINT_H
+#define KW_CLI_PRINT_H
+
+#include "core/status.h"
+
+/* A JSON string with its quotes, or null for NULL. */
+void kw_print_json_string(const char *text);
+
+/* One word of a shell command, quoted if it needs to be. */
+void kw_print_shell_word(const char *word);
+
+/* One line on standard error. */
+void kw_print_warning(const char *format, ...) KW_PRINTF(1);
+
+#endif

@@ -1,0 +1,12 @@
+/* Proof that a slot works: its holder uses the key, and the file's public key checks the result. */
+#ifndef KW_CLI_PROOF_H
+#define KW_CLI_PROOF_H
+
+#include "holders.h"
+
+kw_status kw_prove_slot(const kw_route *route, const kw_keyfile *file);
+
+/* Proves each holder's slot in `contents`, the very bytes that are about to be written. */
+kw_status kw_prove_contents(const kw_holders *holders, kw_span contents);
+
+#endif

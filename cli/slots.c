@@ -1,0 +1,98 @@
+#include "slots.h"
+
+#include "core/crypto.h"
+#include "proof.h"
+
+/* Rebuilds `*file` without the slot of `holder`, and with `added` if that is not NULL. */
+static kw_status rebuild(kw_keyfile **file, const kw_holder *holder, const kw_slot *added)
+{
+    kw_keyfile *old = *file;
+    kw_keyfile *rebuilt = NULL;
+    kw_slot slots[KW_KEYFILE_SLOT_LIMIT + 1];
+    size_t count = 0;
+
+    for (size_t i = 0; i < old->slot_count; i++) {
+        if (!kw_holder_equal(&old->slots[i].holder, holder))
+            slots[count++] = old->slots[i];
+    }
+    if (added != NULL)
+        slots[count++] = *added;
+    if (count == 0)
+        return kw_fail(KW_ERROR_INVALID, "refusing to drop the last slot, which would destroy the "
+                                         "key; add another holder first, with --add");
+    if (count > KW_KEYFILE_SLOT_LIMIT)
+        return kw_fail(KW_ERROR_LIMIT, "a key file holds at most %d slots; drop one first",
+                       KW_KEYFILE_SLOT_LIMIT);
+
+    kw_status status = kw_keyfile_build(old->public_key, old->policy, slots, count, &rebuilt);
+    if (status == KW_OK) {
+        kw_keyfile_free(old);
+        *file = rebuilt;
+    }
+    return status;
+}
+
+static kw_status fail_with_another_key(void)
+{
+    return kw_fail(KW_ERROR_DAMAGED, "the sealed key does not match the public key");
+}
+
+kw_status kw_slots_add(kw_keyfile **file, const kw_route *route, kw_span private_key)
+{
+    kw_key_terms terms = {0};
+    kw_keyfile *sealed = NULL;
+    const kw_slot *slot = NULL;
+
+    if (*file != NULL)
+        terms.policy = (*file)->policy;
+    kw_status status = kw_backend_import(route->backend, private_key, &terms, &sealed);
+    if (status != KW_OK)
+        return status;
+    if (*file == NULL) {
+        *file = sealed;
+        return KW_OK;
+    }
+
+    status = kw_keyfile_find_slot(sealed, &route->holder, &slot);
+    if (status == KW_OK && !kw_span_equal(sealed->public_key, (*file)->public_key))
+        status = fail_with_another_key();
+    if (status == KW_OK)
+        status = rebuild(file, &route->holder, slot);
+    kw_keyfile_free(sealed);
+    return status;
+}
+
+kw_status kw_slots_remove(kw_keyfile **file, const kw_holder *holder)
+{
+    return rebuild(file, holder, NULL);
+}
+
+kw_status kw_slots_seal(const EVP_PKEY *key, const kw_holders *holders, kw_keyfile **file)
+{
+    kw_buffer private_key = {0};
+
+    *file = NULL;
+    kw_status status = kw_crypto_encode_private(key, &private_key);
+    for (size_t i = 0; status == KW_OK && i < holders->count; i++)
+        status = kw_slots_add(file, &holders->routes[i], kw_buffer_span(&private_key));
+    kw_buffer_free(&private_key);
+
+    /* The user is about to delete the original, so take no holder's word for what it sealed. */
+    if (status == KW_OK && (*file == NULL || EVP_PKEY_eq(key, (*file)->public) != 1))
+        return fail_with_another_key();
+    return status;
+}
+
+kw_status kw_slots_prove_and_write(const kw_keyfile *file, const kw_holders *holders,
+                                   const kw_output *output)
+{
+    kw_buffer text = {0};
+
+    kw_status status = kw_keyfile_to_pem(file, &text);
+    if (status == KW_OK)
+        status = kw_prove_contents(holders, kw_buffer_span(&text));
+    if (status == KW_OK)
+        status = kw_output_write(output, kw_buffer_span(&text));
+    kw_buffer_free(&text);
+    return status;
+}

@@ -1,0 +1,21 @@
+/* Making and changing the slots of a key file. A change swaps `*file` for a new one, or fails. */
+#ifndef KW_CLI_SLOTS_H
+#define KW_CLI_SLOTS_H
+
+#include "holders.h"
+#include "output.h"
+
+/* Seals a PKCS#8 key to the route's holder, in place of any slot it has. `*file` may be NULL. */
+kw_status kw_slots_add(kw_keyfile **file, const kw_route *route, kw_span private_key);
+
+/* Refuses to remove the last one. */
+kw_status kw_slots_remove(kw_keyfile **file, const kw_holder *holder);
+
+/* Gives a new key file with a slot for each holder. The caller frees it, also after a failure. */
+kw_status kw_slots_seal(const EVP_PKEY *key, const kw_holders *holders, kw_keyfile **file);
+
+/* Proves each holder's slot, and only then writes the file, in PEM. */
+kw_status kw_slots_prove_and_write(const kw_keyfile *file, const kw_holders *holders,
+                                   const kw_output *output);
+
+#endif
