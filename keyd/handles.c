@@ -5,30 +5,30 @@
 #include <search.h>
 #include <stdlib.h>
 
-typedef struct entry {
+typedef struct held_key {
     uint64_t handle;
     kw_key *key;
-} entry;
+} held_key;
 
 static int compare(const void *a, const void *b)
 {
-    uint64_t left = ((const entry *)a)->handle;
-    uint64_t right = ((const entry *)b)->handle;
+    uint64_t left = ((const held_key *)a)->handle;
+    uint64_t right = ((const held_key *)b)->handle;
 
     return (left > right) - (left < right);
 }
 
-static entry *find(const kw_handles *handles, uint64_t handle)
+static held_key *find(const kw_handles *handles, uint64_t handle)
 {
-    entry wanted = {.handle = handle};
-    entry **node = tfind(&wanted, &handles->tree, compare);
+    held_key wanted = {.handle = handle};
+    held_key **node = tfind(&wanted, &handles->tree, compare);
 
     return node != NULL ? *node : NULL;
 }
 
 static void free_entry(void *item)
 {
-    kw_key_unload(((entry *)item)->key);
+    kw_key_unload(((held_key *)item)->key);
     kw_stats_add(KW_STAT_KEYS_HELD, -1);
     free(item);
 }
@@ -41,9 +41,9 @@ kw_status kw_handles_put(kw_handles *handles, uint64_t handle, kw_key *key)
         return kw_fail(KW_ERROR_LIMIT, "a connection can hold at most %d keys", KW_HANDLE_LIMIT);
     }
 
-    entry *item = malloc(sizeof(*item));
+    held_key *item = malloc(sizeof(*item));
     if (item != NULL)
-        *item = (entry){handle, key};
+        *item = (held_key){handle, key};
     if (item == NULL || tsearch(item, &handles->tree, compare) == NULL) {
         kw_key_unload(key);
         free(item);
@@ -56,7 +56,7 @@ kw_status kw_handles_put(kw_handles *handles, uint64_t handle, kw_key *key)
 
 kw_status kw_handles_get(const kw_handles *handles, uint64_t handle, kw_key **key)
 {
-    const entry *item = find(handles, handle);
+    const held_key *item = find(handles, handle);
 
     if (item == NULL)
         return kw_fail(KW_ERROR_STALE, "this connection has no key with that handle");
@@ -66,7 +66,7 @@ kw_status kw_handles_get(const kw_handles *handles, uint64_t handle, kw_key **ke
 
 void kw_handles_remove(kw_handles *handles, uint64_t handle)
 {
-    entry *item = find(handles, handle);
+    held_key *item = find(handles, handle);
 
     if (item == NULL)
         return;

@@ -45,3 +45,26 @@ backends_dep = declare_dependency(
   link_with: [backends, protocol, core],
   dependencies: [libcrypto, libcbor, threads],
 )
+
+# nodelete: the library context and the fork handlers last as long as the process.
+shared_module(
+  'keyward',
+  'provider/algorithm.c',
+  'provider/cipher.c',
+  'provider/context.c',
+  'provider/decoder.c',
+  'provider/encoder.c',
+  'provider/exchange.c',
+  'provider/generation.c',
+  'provider/init.c',
+  'provider/key.c',
+  'provider/keymgmt.c',
+  'provider/provider.c',
+  'provider/secret.c',
+  'provider/signature.c',
+  name_prefix: '',
+  dependencies: backends_dep,
+  link_args: '-Wl,-z,nodelete',
+  install: true,
+  install_dir: module_dir,
+)

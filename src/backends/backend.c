@@ -126,6 +126,8 @@ static kw_status check_request(const kw_key_type *type, const kw_request *reques
         (request->operation == KW_SIGN ? for_decrypting : for_signing))
         return kw_fail(KW_ERROR_INVALID, "%s keys cannot %s with the padding '%s'", type->name,
                        kw_operation_name(request->operation), kw_padding_name(padding));
+    if (request->salt_length > KW_RSA_MAX_BITS / 8)
+        return kw_fail(KW_ERROR_INVALID, "the PSS salt is longer than any key");
     return KW_OK;
 }
 

@@ -107,14 +107,13 @@ bool kw_der_is_format(const kw_der_format *format, kw_span prefix)
            kw_span_equal(magic, kw_span_of_text(format->magic));
 }
 
-static bool is_cut_short(kw_span der)
+size_t kw_der_announced_size(kw_span prefix)
 {
     size_t header_size = 0;
     size_t contents_size = 0;
 
-    if (!read_outer_header(der, &header_size, &contents_size))
-        return der.size < KW_DER_PREFIX_SIZE;
-    return contents_size > der.size - header_size;
+    return read_outer_header(prefix, &header_size, &contents_size) ? header_size + contents_size
+                                                                   : 0;
 }
 
 static bool read_version(kw_span *input, unsigned long *version)
@@ -134,7 +133,7 @@ kw_status kw_der_read_format(const kw_der_format *format, kw_span der, kw_span *
     kw_span magic;
     unsigned long version = 0;
 
-    if (is_cut_short(der))
+    if (der.size < KW_DER_PREFIX_SIZE || der.size < kw_der_announced_size(der))
         return kw_fail(KW_ERROR_DAMAGED, "the %s is cut short; restore it from a backup",
                        format->noun);
     if (!kw_der_is_format(format, der) || !kw_der_read(&der, V_ASN1_SEQUENCE, fields) ||

@@ -24,10 +24,13 @@ typedef struct kw_der_format {
     uint8_t version;
 } kw_der_format;
 
-/* How many bytes kw_der_is_format needs to see. */
+/* How many bytes the next two functions need to see. */
 #define KW_DER_PREFIX_SIZE 32
 
 bool kw_der_is_format(const kw_der_format *format, kw_span prefix);
+/* The size of the whole, by its header, or 0. */
+size_t kw_der_announced_size(kw_span prefix);
+
 kw_status kw_der_read_format(const kw_der_format *format, kw_span der, kw_span *fields);
 void kw_der_write_format_header(const kw_der_format *format, kw_buffer *contents);
 

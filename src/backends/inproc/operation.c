@@ -9,6 +9,7 @@ typedef struct rsa_params {
     OSSL_PARAM list[6];
     kw_request request;
     int mode;
+    int salt_length;
 } rsa_params;
 
 /* Signatures and ciphers use the same names for the parameters that they share. */
@@ -20,6 +21,7 @@ static const OSSL_PARAM *build_rsa_params(const kw_request *original, rsa_params
     if (original->padding == KW_PADDING_ABSENT)
         return NULL;
     *request = *original;
+    params->salt_length = (int)request->salt_length;
     params->mode = kw_padding_to_openssl(request->padding);
     *next++ = OSSL_PARAM_construct_int(OSSL_PKEY_PARAM_PAD_MODE, &params->mode);
     if (request->digest[0] != '\0')
@@ -28,8 +30,7 @@ static const OSSL_PARAM *build_rsa_params(const kw_request *original, rsa_params
         *next++ =
             OSSL_PARAM_construct_utf8_string(OSSL_PKEY_PARAM_MGF1_DIGEST, request->mgf1_digest, 0);
     if (request->padding == KW_PADDING_PSS)
-        *next++ =
-            OSSL_PARAM_construct_uint64(OSSL_SIGNATURE_PARAM_PSS_SALTLEN, &request->salt_length);
+        *next++ = OSSL_PARAM_construct_int(OSSL_SIGNATURE_PARAM_PSS_SALTLEN, &params->salt_length);
     if (request->padding == KW_PADDING_OAEP && request->label.size > 0)
         *next++ = OSSL_PARAM_construct_octet_string(
             OSSL_ASYM_CIPHER_PARAM_OAEP_LABEL, (void *)request->label.data, request->label.size);

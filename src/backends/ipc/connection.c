@@ -128,9 +128,9 @@ static kw_status open_connection(kw_connection *connection, const kw_endpoint *e
         status = kw_message_to_status(&reply);
     if (status == KW_OK &&
         (reply.version < KW_PROTOCOL_OLDEST || reply.version > KW_PROTOCOL_NEWEST))
-        status =
-            kw_fail(KW_ERROR_UNSUPPORTED, "keyd chose a protocol version that we did not offer");
-    return status;
+        status = kw_fail(KW_ERROR_CONFIG, "keyd chose a protocol version that we did not offer");
+    /* To callers, "unsupported" is about the key or the operation. */
+    return status == KW_ERROR_UNSUPPORTED ? KW_ERROR_CONFIG : status;
 }
 
 kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpoint,

@@ -1,0 +1,55 @@
+/* OpenSSL's key algorithms that the provider stands in for, and its tables of operations. */
+#ifndef KW_PROVIDER_ALGORITHM_H
+#define KW_PROVIDER_ALGORITHM_H
+
+#include <openssl/core.h>
+#include <stdbool.h>
+
+/*
+ * ROW(identifier, name, OpenSSL's aliases, signature, key exchange, cipher).
+ *
+ * The last three rows have no key type in the core. They are here so that in all-keys mode their
+ * private operations are refused, or logged, instead of running in software unnoticed.
+ */
+#define KW_ALGORITHMS(ROW)                                                                         \
+    ROW(ec, "EC", ":id-ecPublicKey:1.2.840.10045.2.1", "ECDSA", "ECDH", "")                        \
+    ROW(rsa, "RSA", ":rsaEncryption:1.2.840.113549.1.1.1", "RSA", "", "RSA")                       \
+    ROW(ed25519, "ED25519", ":1.3.101.112", "ED25519", "", "")                                     \
+    ROW(x25519, "X25519", ":1.3.101.110", "", "X25519", "")                                        \
+    ROW(rsa_pss, "RSA-PSS", ":RSASSA-PSS:1.2.840.113549.1.1.10", "RSA", "", "")                    \
+    ROW(ed448, "ED448", ":1.3.101.113", "ED448", "", "")                                           \
+    ROW(x448, "X448", ":1.3.101.111", "", "X448", "")
+
+/*
+ * Our keys ask for operations by a name that no other provider has. Under the standard name OpenSSL
+ * would first try, at every signature, to export the key to the default provider.
+ */
+#define KW_OWN_NAME(name) "KEYWARD-" name
+#define KW_PROPERTY "provider=keyward"
+
+/* Two rows of a table of operations. The standard name is how all-keys mode gets ordinary keys. */
+#define KW_BOTH_NAMES(name, functions)                                                             \
+    {KW_OWN_NAME(name), KW_PROPERTY, functions, NULL},                                             \
+    {                                                                                              \
+        name, KW_PROPERTY, functions, NULL                                                         \
+    }
+
+typedef struct kw_algorithm {
+    const char *name;
+    bool has_group; /* its keys agree on secrets, within a group that is their parameters */
+} kw_algorithm;
+
+#define KW_DECLARE_ALGORITHM(id, ...) extern const kw_algorithm kw_algorithm_##id;
+KW_ALGORITHMS(KW_DECLARE_ALGORITHM)
+
+/* NULL if there is no such row. */
+const kw_algorithm *kw_algorithm_named(const char *name);
+
+extern const OSSL_ALGORITHM kw_key_managers[];
+extern const OSSL_ALGORITHM kw_signatures[];
+extern const OSSL_ALGORITHM kw_exchanges[];
+extern const OSSL_ALGORITHM kw_ciphers[];
+extern const OSSL_ALGORITHM kw_decoders[];
+extern const OSSL_ALGORITHM kw_encoders[];
+
+#endif

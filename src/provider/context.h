@@ -1,0 +1,42 @@
+/*
+ * What the contexts of signatures, ciphers and key exchanges have in common.
+ *
+ * Each has a shadow: the default provider's context for the same operation on the public key. The
+ * shadow takes, judges and reports every parameter, and runs the public operations. For a private
+ * one we read the parameters back from it, and send a request to the backend.
+ */
+#ifndef KW_PROVIDER_CONTEXT_H
+#define KW_PROVIDER_CONTEXT_H
+
+#include "provider/key.h"
+
+/* One thread at a time, as with any OpenSSL context. */
+typedef struct kw_context {
+    kw_provider *provider;
+    kw_provider_key *key;
+    EVP_PKEY_CTX *shadow;
+    /* Signatures of whole messages. `message` owns `shadow`, and `hash` is for signing. */
+    EVP_MD_CTX *message;
+    EVP_MD_CTX *hash;
+    /* Key exchange. */
+    kw_provider_key *peer;
+} kw_context;
+
+/* These have the types of the dispatch functions of all three operations. */
+void *kw_context_new(void *provider);
+void kw_context_free(void *context);
+void *kw_context_duplicate(void *context);
+int kw_context_get_params(void *context, OSSL_PARAM params[]);
+int kw_context_set_params(void *context, const OSSL_PARAM params[]);
+
+/* Forgets the last operation and takes a reference to `key`. NULL keeps the present key. */
+bool kw_context_restart(kw_context *context, kw_provider_key *key);
+
+/* Restarts, and makes a shadow with a function such as EVP_PKEY_sign_init_ex. */
+int kw_context_start(kw_context *context, kw_provider_key *key,
+                     int (*init)(EVP_PKEY_CTX *, const OSSL_PARAM[]), const OSSL_PARAM params[]);
+
+/* Refuses an output buffer that could be too short, as the default provider does. */
+kw_status kw_context_check_room(size_t size, size_t capacity);
+
+#endif

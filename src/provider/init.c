@@ -1,0 +1,146 @@
+/* The module's entry point, and what OpenSSL asks of the provider as a whole. */
+#include "provider/algorithm.h"
+#include "provider/provider.h"
+
+#include "core/crypto.h"
+
+#include <openssl/core_names.h>
+#include <openssl/provider.h>
+#include <strings.h>
+
+static void teardown(void *provider)
+{
+    kw_provider_free(provider);
+}
+
+static const OSSL_PARAM *gettable_params(void *provider)
+{
+    static const OSSL_PARAM params[] = {
+        OSSL_PARAM_utf8_ptr(OSSL_PROV_PARAM_NAME, NULL, 0),
+        OSSL_PARAM_utf8_ptr(OSSL_PROV_PARAM_VERSION, NULL, 0),
+        OSSL_PARAM_utf8_ptr(OSSL_PROV_PARAM_BUILDINFO, NULL, 0),
+        OSSL_PARAM_int(OSSL_PROV_PARAM_STATUS, NULL),
+        OSSL_PARAM_END,
+    };
+
+    (void)provider;
+    return params;
+}
+
+static bool answer(OSSL_PARAM params[], const char *name, const char *text)
+{
+    OSSL_PARAM *param = OSSL_PARAM_locate(params, name);
+
+    return param == NULL || OSSL_PARAM_set_utf8_ptr(param, text);
+}
+
+static int get_params(void *provider, OSSL_PARAM params[])
+{
+    OSSL_PARAM *status = OSSL_PARAM_locate(params, OSSL_PROV_PARAM_STATUS);
+
+    (void)provider;
+    return answer(params, OSSL_PROV_PARAM_NAME, "Keyward") &&
+           answer(params, OSSL_PROV_PARAM_VERSION, KW_VERSION) &&
+           answer(params, OSSL_PROV_PARAM_BUILDINFO, "for OpenSSL " OPENSSL_VERSION_STR) &&
+           (status == NULL || OSSL_PARAM_set_int(status, 1));
+}
+
+static const OSSL_ALGORITHM *query_operation(void *provider, int operation, int *no_store)
+{
+    (void)provider;
+    *no_store = 0;
+    switch (operation) {
+    case OSSL_OP_KEYMGMT:
+        return kw_key_managers;
+    case OSSL_OP_SIGNATURE:
+        return kw_signatures;
+    case OSSL_OP_KEYEXCH:
+        return kw_exchanges;
+    case OSSL_OP_ASYM_CIPHER:
+        return kw_ciphers;
+    case OSSL_OP_DECODER:
+        return kw_decoders;
+    case OSSL_OP_ENCODER:
+        return kw_encoders;
+    default:
+        return NULL;
+    }
+}
+
+static const OSSL_ITEM *get_reason_strings(void *provider)
+{
+    static const OSSL_ITEM reasons[] = {
+        {KW_ERROR_INTERNAL, "internal error"},
+        {KW_ERROR_INVALID, "invalid request"},
+        {KW_ERROR_UNSUPPORTED, "not supported"},
+        {KW_ERROR_CONFIG, "wrong setting"},
+        {KW_ERROR_DAMAGED, "damaged file"},
+        {KW_ERROR_WRONG_HOLDER, "sealed to another holder"},
+        {KW_ERROR_DENIED, "refused"},
+        {KW_ERROR_UNAVAILABLE, "key holder unavailable"},
+        {KW_ERROR_TIMEOUT, "key holder timed out"},
+        {KW_ERROR_STALE, "unknown key handle"},
+        {KW_ERROR_LIMIT, "limit reached"},
+        {KW_ERROR_FILE, "file error"},
+        {KW_ERROR_DECRYPT, "decryption failed"},
+        {0, NULL},
+    };
+
+    (void)provider;
+    return reasons;
+}
+
+typedef struct listener {
+    OSSL_CALLBACK *callback;
+    void *argument;
+} listener;
+
+static int pass_on_our_group(const OSSL_PARAM group[], void *argument)
+{
+    const OSSL_PARAM *param = OSSL_PARAM_locate_const(group, OSSL_CAPABILITY_TLS_GROUP_ALG);
+    const listener *to = argument;
+    const char *algorithm = NULL;
+
+    if (!OSSL_PARAM_get_utf8_string_ptr(param, &algorithm) || !kw_algorithm_named(algorithm))
+        return 1;
+    return to->callback(group, to->argument);
+}
+
+/*
+ * libssl keeps a TLS group only if it is advertised by the provider whose key manager it fetches.
+ * In all-keys mode that is us, so we repeat the default provider's groups for our algorithms.
+ */
+static int get_capabilities(void *provider, const char *capability, OSSL_CALLBACK *callback,
+                            void *argument)
+{
+    listener to = {callback, argument};
+
+    (void)provider;
+    if (strcasecmp(capability, "TLS-GROUP") != 0)
+        return 1;
+    return OSSL_PROVIDER_get_capabilities(kw_crypto_provider(), capability, pass_on_our_group, &to);
+}
+
+/* Fails only for want of memory, since OpenSSL would hide the reason. */
+__attribute__((visibility("default"))) int OSSL_provider_init(const OSSL_CORE_HANDLE *handle,
+                                                              const OSSL_DISPATCH *in,
+                                                              const OSSL_DISPATCH **out,
+                                                              void **provctx)
+{
+    static const OSSL_DISPATCH functions[] = {
+        KW_DISPATCH(PROVIDER_TEARDOWN, provider_teardown, teardown),
+        KW_DISPATCH(PROVIDER_GETTABLE_PARAMS, provider_gettable_params, gettable_params),
+        KW_DISPATCH(PROVIDER_GET_PARAMS, provider_get_params, get_params),
+        KW_DISPATCH(PROVIDER_QUERY_OPERATION, provider_query_operation, query_operation),
+        KW_DISPATCH(PROVIDER_GET_REASON_STRINGS, provider_get_reason_strings, get_reason_strings),
+        KW_DISPATCH(PROVIDER_GET_CAPABILITIES, provider_get_capabilities, get_capabilities),
+        KW_DISPATCH_END,
+    };
+    kw_provider *provider = NULL;
+
+    if (kw_crypto_start() != KW_OK || kw_provider_new(handle, in, &provider) != KW_OK)
+        return 0;
+    *out = functions;
+    *provctx = provider;
+    return 1;
+}

@@ -1,0 +1,43 @@
+/* What OpenSSL holds as the "key data" of one of our keys. Counted references. */
+#ifndef KW_PROVIDER_KEY_H
+#define KW_PROVIDER_KEY_H
+
+#include "provider/algorithm.h"
+#include "provider/secret.h"
+
+/*
+ * `public` is a key of the default provider that never has a private part. Questions about the key,
+ * parameters and public operations are all passed on to it, so they behave as for an ordinary key
+ * and cannot reveal anything.
+ */
+typedef struct kw_provider_key {
+    atomic_uint references;
+    kw_provider *provider;
+    const kw_algorithm *algorithm;
+    EVP_PKEY *public;  /* NULL in a new key */
+    bool has_public;   /* false while `public` holds only parameters */
+    kw_secret *secret; /* NULL in a public key */
+} kw_provider_key;
+
+/* NULL if out of memory. */
+kw_provider_key *kw_provider_key_new(kw_provider *provider, const kw_algorithm *algorithm);
+
+/* Both accept NULL. */
+kw_provider_key *kw_provider_key_share(kw_provider_key *key);
+void kw_provider_key_release(kw_provider_key *key);
+
+/* Sets `public` to a copy of the parameters in `source`, or of those and its public key. */
+kw_status kw_provider_key_copy_parameters(kw_provider_key *key, const EVP_PKEY *source);
+kw_status kw_provider_key_copy_public(kw_provider_key *key, const EVP_PKEY *source);
+
+/* A new context of the default provider for `public`, or NULL. */
+EVP_PKEY_CTX *kw_provider_key_context(const kw_provider_key *key);
+
+/* Runs a private operation into the caller's buffer, of `capacity` bytes. */
+kw_status kw_provider_key_operate(const kw_provider_key *key, const kw_request *request,
+                                  uint8_t *output, size_t *size, size_t capacity);
+
+/* The key manager's export, which decoders must offer too. */
+OSSL_FUNC_keymgmt_export_fn kw_provider_key_export;
+
+#endif

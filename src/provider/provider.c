@@ -1,0 +1,109 @@
+#include "provider/provider.h"
+
+#include <openssl/params.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+static kw_status read_settings(kw_provider *provider, OSSL_FUNC_core_get_params_fn *get_params)
+{
+    kw_status status = KW_OK;
+
+    for (kw_setting setting = 0; status == KW_OK && setting < KW_SETTING_COUNT; setting++) {
+        char *value = NULL;
+        OSSL_PARAM params[] = {
+            OSSL_PARAM_construct_utf8_ptr(kw_setting_name(setting), &value, 0),
+            OSSL_PARAM_END,
+        };
+
+        if (kw_setting_is_for(setting, KW_READER_PROVIDER) && get_params(provider->handle, params))
+            status = kw_settings_set(&provider->settings, setting, value);
+    }
+    return status;
+}
+
+kw_status kw_provider_new(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core,
+                          kw_provider **provider)
+{
+    OSSL_FUNC_core_get_params_fn *get_params = NULL;
+    kw_provider *self = calloc(1, sizeof(*self));
+
+    if (self == NULL)
+        return kw_fail_memory();
+    self->handle = handle;
+    for (; core->function_id != 0; core++) {
+        if (core->function_id == OSSL_FUNC_CORE_GET_PARAMS)
+            get_params = OSSL_FUNC_core_get_params(core);
+        else if (core->function_id == OSSL_FUNC_CORE_NEW_ERROR)
+            self->new_error = OSSL_FUNC_core_new_error(core);
+        else if (core->function_id == OSSL_FUNC_CORE_VSET_ERROR)
+            self->set_error = OSSL_FUNC_core_vset_error(core);
+        else if (core->function_id == OSSL_FUNC_BIO_READ_EX)
+            self->read = OSSL_FUNC_BIO_read_ex(core);
+        else if (core->function_id == OSSL_FUNC_BIO_GETS)
+            self->read_line = OSSL_FUNC_BIO_gets(core);
+        else if (core->function_id == OSSL_FUNC_BIO_WRITE_EX)
+            self->write = OSSL_FUNC_BIO_write_ex(core);
+    }
+
+    kw_status status = get_params != NULL ? read_settings(self, get_params) : KW_OK;
+    if (status != KW_OK) {
+        kw_provider_free(self);
+        return status;
+    }
+    self->log.program = "keyward";
+    self->log.target = kw_settings_get(&self->settings, KW_SETTING_LOG);
+    *provider = self;
+    return KW_OK;
+}
+
+void kw_provider_free(kw_provider *provider)
+{
+    kw_backend_close(provider->backend);
+    kw_settings_free(&provider->settings);
+    free(provider);
+}
+
+kw_status kw_provider_backend(kw_provider *provider, kw_backend **backend)
+{
+    const kw_settings *settings = &provider->settings;
+    kw_backend *opened = NULL;
+
+    *backend = provider->backend;
+    if (*backend != NULL)
+        return KW_OK;
+    kw_status status =
+        kw_backend_open(kw_settings_get(settings, KW_SETTING_BACKEND), settings, &opened);
+    if (status != KW_OK)
+        return kw_fail_within(status, "in Keyward's section of the OpenSSL config");
+    /* Threads may race to here. There is no lock for a fork to inherit: the loser closes its own.
+     */
+    if (atomic_compare_exchange_strong(&provider->backend, backend, opened))
+        *backend = opened;
+    else
+        kw_backend_close(opened);
+    return KW_OK;
+}
+
+static void raise_error(const kw_provider *provider, uint32_t reason, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    provider->new_error(provider->handle);
+    provider->set_error(provider->handle, reason, format, arguments);
+    va_end(arguments);
+}
+
+int kw_provider_quiet_result(const kw_provider *provider, kw_status status)
+{
+    if (status != KW_OK)
+        raise_error(provider, status, "%s", kw_error_message());
+    return status == KW_OK;
+}
+
+int kw_provider_result(kw_provider *provider, kw_status status)
+{
+    if (status != KW_OK && status != KW_ERROR_DECRYPT)
+        kw_log_write(&provider->log, kw_error_message());
+    return kw_provider_quiet_result(provider, status);
+}

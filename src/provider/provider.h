@@ -1,0 +1,52 @@
+/* One activation of the provider: its settings, its backend, and its calls back into OpenSSL. */
+#ifndef KW_PROVIDER_PROVIDER_H
+#define KW_PROVIDER_PROVIDER_H
+
+#include "backends/backend.h"
+#include "core/log.h"
+
+#include <openssl/core_dispatch.h>
+
+/* Threads may share one. OpenSSL keeps it alive for as long as any key or context refers to it. */
+typedef struct kw_provider {
+    const OSSL_CORE_HANDLE *handle;
+    OSSL_FUNC_core_new_error_fn *new_error;
+    OSSL_FUNC_core_vset_error_fn *set_error;
+    OSSL_FUNC_BIO_read_ex_fn *read;
+    OSSL_FUNC_BIO_gets_fn *read_line;
+    OSSL_FUNC_BIO_write_ex_fn *write;
+    kw_settings settings;
+    kw_log log;
+    kw_backend *_Atomic backend;
+    atomic_flag told_of_local_key;
+} kw_provider;
+
+/* Copies the settings and judges none: a fault in them is reported when a key needs the backend. */
+kw_status kw_provider_new(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core,
+                          kw_provider **provider);
+void kw_provider_free(kw_provider *provider);
+
+/* Opens the backend at the first call. The provider owns it. */
+kw_status kw_provider_backend(kw_provider *provider, kw_backend **backend);
+
+/*
+ * Turns a status into OpenSSL's 1 or 0. A failure goes on the error queue, and also to the log,
+ * since many programs, the openssl command among them, drop the queue.
+ */
+int kw_provider_result(kw_provider *provider, kw_status status);
+
+/* The same without the log, for refusals that OpenSSL provokes in its ordinary work. */
+int kw_provider_quiet_result(const kw_provider *provider, kw_status status);
+
+/* An entry of a dispatch table, whose function must have OpenSSL's own type for it. */
+#define KW_DISPATCH(id, type, function)                                                            \
+    {                                                                                              \
+        OSSL_FUNC_##id, (void (*)(void)) _Generic(&(function), OSSL_FUNC_##type##_fn *             \
+                                                  : (function))                                    \
+    }
+#define KW_DISPATCH_END                                                                            \
+    {                                                                                              \
+        0, NULL                                                                                    \
+    }
+
+#endif

@@ -1,0 +1,212 @@
+#include "provider/secret.h"
+
+#include "core/crypto.h"
+
+#include <openssl/err.h>
+#include <stdlib.h>
+
+/* `held` and `file` are set at most once. Threads race to do it, and the losers free their copies.
+ */
+struct kw_secret {
+    atomic_uint references;
+    kw_provider *provider;
+    kw_key *_Atomic held;
+    kw_keyfile *_Atomic file;
+    EVP_PKEY *ordinary;
+    bool local;
+};
+
+static const kw_key_terms usual_terms;
+
+static kw_status create(kw_provider *provider, kw_secret **secret)
+{
+    *secret = calloc(1, sizeof(**secret));
+    if (*secret == NULL)
+        return kw_fail_memory();
+    (*secret)->references = 1;
+    (*secret)->provider = provider;
+    return KW_OK;
+}
+
+static kw_status keep_if_ok(kw_status status, kw_secret **secret)
+{
+    if (status != KW_OK) {
+        kw_secret_release(*secret);
+        *secret = NULL;
+    }
+    return status;
+}
+
+static kw_status import(const kw_secret *secret, kw_keyfile **file)
+{
+    kw_backend *backend = NULL;
+    kw_buffer private_key = {0};
+    kw_key_spec spec;
+    kw_status status = kw_key_spec_of(secret->ordinary, &spec);
+
+    if (status != KW_OK)
+        return kw_fail_within(status, "in all-keys mode every private key goes to the backend");
+    status = kw_provider_backend(secret->provider, &backend);
+    if (status == KW_OK)
+        status = kw_crypto_encode_private(secret->ordinary, &private_key);
+    if (status == KW_OK)
+        status = kw_backend_import(backend, kw_buffer_span(&private_key), &usual_terms, file);
+    kw_buffer_free(&private_key);
+    return status;
+}
+
+static kw_status ensure_file(kw_secret *secret)
+{
+    kw_keyfile *file = NULL;
+    kw_keyfile *none = NULL;
+
+    if (secret->file != NULL)
+        return KW_OK;
+    kw_status status =
+        secret->ordinary != NULL ? import(secret, &file) : kw_key_seal(secret->held, &file);
+    if (status == KW_OK && !atomic_compare_exchange_strong(&secret->file, &none, file))
+        kw_keyfile_free(file);
+    return status;
+}
+
+static kw_status ensure_held(kw_secret *secret)
+{
+    kw_backend *backend = NULL;
+    kw_key *held = NULL;
+    kw_key *none = NULL;
+
+    if (secret->held != NULL)
+        return KW_OK;
+    kw_status status = ensure_file(secret);
+    if (status == KW_OK)
+        status = kw_provider_backend(secret->provider, &backend);
+    if (status == KW_OK)
+        status = kw_backend_load(backend, secret->file, &held);
+    if (status == KW_OK && !atomic_compare_exchange_strong(&secret->held, &none, held))
+        kw_key_unload(held);
+    return status;
+}
+
+kw_status kw_secret_load(kw_provider *provider, kw_keyfile *file, kw_secret **secret)
+{
+    kw_status status = create(provider, secret);
+
+    if (status != KW_OK) {
+        kw_keyfile_free(file);
+        return status;
+    }
+    (*secret)->file = file;
+    ERR_set_mark();
+    status = ensure_held(*secret);
+    ERR_pop_to_mark();
+    return keep_if_ok(status, secret);
+}
+
+kw_status kw_secret_generate(kw_provider *provider, const kw_key_spec *spec, kw_secret **secret,
+                             EVP_PKEY **public)
+{
+    kw_backend *backend = NULL;
+    kw_buffer public_key = {0};
+    kw_key *held = NULL;
+    kw_status status = create(provider, secret);
+
+    ERR_set_mark();
+    if (status == KW_OK)
+        status = kw_provider_backend(provider, &backend);
+    if (status == KW_OK)
+        status = kw_backend_generate(backend, spec, &usual_terms, &held, &public_key);
+    if (status == KW_OK) {
+        (*secret)->held = held;
+        status = kw_crypto_decode_public(kw_buffer_span(&public_key), public);
+    }
+    ERR_pop_to_mark();
+    kw_buffer_free(&public_key);
+    return keep_if_ok(status, secret);
+}
+
+kw_status kw_secret_from_ordinary(kw_provider *provider, EVP_PKEY *private, kw_secret **secret)
+{
+    kw_status status = create(provider, secret);
+
+    if (status == KW_OK && EVP_PKEY_up_ref(private) != 1)
+        status = kw_fail_memory();
+    if (status == KW_OK)
+        (*secret)->ordinary = private;
+    return keep_if_ok(status, secret);
+}
+
+kw_status kw_secret_from_local(kw_provider *provider, EVP_PKEY *private, kw_secret **secret)
+{
+    kw_status status = kw_secret_from_ordinary(provider, private, secret);
+
+    if (status == KW_OK)
+        (*secret)->local = true;
+    return status;
+}
+
+EVP_PKEY *kw_secret_local(const kw_secret *secret)
+{
+    return secret != NULL && secret->local ? secret->ordinary : NULL;
+}
+
+bool kw_secret_is_ordinary(const kw_secret *secret)
+{
+    return secret != NULL && secret->ordinary != NULL && !secret->local;
+}
+
+kw_secret *kw_secret_share(kw_secret *secret)
+{
+    if (secret != NULL)
+        secret->references++;
+    return secret;
+}
+
+void kw_secret_release(kw_secret *secret)
+{
+    if (secret == NULL || --secret->references > 0)
+        return;
+    kw_key_unload(secret->held);
+    kw_keyfile_free(secret->file);
+    EVP_PKEY_free(secret->ordinary);
+    free(secret);
+}
+
+static kw_status check_usable(const kw_secret *secret)
+{
+    char group[64];
+
+    if (secret == NULL)
+        return kw_fail(KW_ERROR_INVALID, "this is a public key, and a private key is needed");
+    if (!secret->local)
+        return KW_OK;
+    bool named = EVP_PKEY_get_group_name(secret->ordinary, group, sizeof(group), NULL) == 1;
+    return kw_fail(KW_ERROR_UNSUPPORTED,
+                   "%s keys are not supported by backend %s: this one was made in process for key "
+                   "agreement alone, and can neither sign nor be written",
+                   named ? group : EVP_PKEY_get0_type_name(secret->ordinary),
+                   kw_settings_get(&secret->provider->settings, KW_SETTING_BACKEND));
+}
+
+kw_status kw_secret_operate(kw_secret *secret, const kw_request *request, kw_buffer *result)
+{
+    ERR_set_mark();
+    kw_status status = check_usable(secret);
+    if (status == KW_OK)
+        status = ensure_held(secret);
+    if (status == KW_OK)
+        status = kw_key_operate(secret->held, request, result);
+    ERR_pop_to_mark();
+    return status;
+}
+
+kw_status kw_secret_file(kw_secret *secret, const kw_keyfile **file)
+{
+    ERR_set_mark();
+    kw_status status = check_usable(secret);
+    if (status == KW_OK)
+        status = ensure_file(secret);
+    if (status == KW_OK)
+        *file = secret->file;
+    ERR_pop_to_mark();
+    return status;
+}

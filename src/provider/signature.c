@@ -1,0 +1,286 @@
+/* Signatures. Hashing and verifying stay in this process. */
+#include "provider/context.h"
+
+#include "core/crypto.h"
+
+#include <openssl/core_names.h>
+#include <openssl/rsa.h>
+
+/* RSA_PSS_SALTLEN_AUTO_DIGEST_MAX, from OpenSSL 3.1. */
+#define SALT_DIGEST_OR_LESS (-4)
+
+static void *new_context(void *provider, const char *properties)
+{
+    (void)properties;
+    return kw_context_new(provider);
+}
+
+static int sign_init(void *context, void *key, const OSSL_PARAM params[])
+{
+    return kw_context_start(context, key, EVP_PKEY_sign_init_ex, params);
+}
+
+static int verify_init(void *context, void *key, const OSSL_PARAM params[])
+{
+    return kw_context_start(context, key, EVP_PKEY_verify_init_ex, params);
+}
+
+static int recover_init(void *context, void *key, const OSSL_PARAM params[])
+{
+    return kw_context_start(context, key, EVP_PKEY_verify_recover_init_ex, params);
+}
+
+static int verify(void *context, const uint8_t *signature, size_t size, const uint8_t *digest,
+                  size_t digest_size)
+{
+    return EVP_PKEY_verify(((kw_context *)context)->shadow, signature, size, digest, digest_size);
+}
+
+static int recover(void *context, uint8_t *output, size_t *output_size, size_t capacity,
+                   const uint8_t *signature, size_t size)
+{
+    *output_size = capacity;
+    return EVP_PKEY_verify_recover(((kw_context *)context)->shadow, output, output_size, signature,
+                                   size);
+}
+
+/* Turns OpenSSL's symbolic lengths into a number of bytes (RFC 8017, section 9.1.1). */
+static kw_status resolve_salt(const kw_context *self, int salt, kw_request *request)
+{
+    int digest_size = (int)request->input.size;
+    int most = (EVP_PKEY_get_bits(self->key->public) + 6) / 8 - digest_size - 2;
+
+    if (salt == RSA_PSS_SALTLEN_DIGEST || (salt == SALT_DIGEST_OR_LESS && digest_size < most))
+        salt = digest_size;
+    else if (salt < 0)
+        salt = most;
+    if (salt < 0 || salt > most)
+        return kw_fail(KW_ERROR_INVALID, "the digest and the PSS salt do not fit in this key");
+    request->salt_length = (uint64_t)salt;
+    return KW_OK;
+}
+
+static kw_status describe_rsa(const kw_context *self, kw_request *request)
+{
+    int mode = 0;
+    int salt = 0;
+    OSSL_PARAM params[] = {
+        OSSL_PARAM_int(OSSL_SIGNATURE_PARAM_PAD_MODE, &mode),
+        OSSL_PARAM_int(OSSL_SIGNATURE_PARAM_PSS_SALTLEN, &salt),
+        OSSL_PARAM_utf8_string(OSSL_SIGNATURE_PARAM_DIGEST, request->digest,
+                               KW_DIGEST_NAME_SIZE - 1),
+        OSSL_PARAM_utf8_string(OSSL_SIGNATURE_PARAM_MGF1_DIGEST, request->mgf1_digest,
+                               KW_DIGEST_NAME_SIZE - 1),
+        OSSL_PARAM_END,
+    };
+
+    if (EVP_PKEY_CTX_get_params(self->shadow, params) != 1)
+        return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot read the signature's parameters");
+    kw_status status = kw_padding_from_openssl(mode, &request->padding);
+    if (status == KW_OK && request->padding == KW_PADDING_PSS)
+        return resolve_salt(self, salt, request);
+    request->mgf1_digest[0] = '\0';
+    return status;
+}
+
+static kw_status check_ecdsa(const kw_context *self, const kw_request *request)
+{
+    size_t expected = 0;
+    OSSL_PARAM params[] = {
+        OSSL_PARAM_size_t(OSSL_SIGNATURE_PARAM_DIGEST_SIZE, &expected),
+        OSSL_PARAM_END,
+    };
+
+    if (EVP_PKEY_CTX_get_params(self->shadow, params) != 1)
+        return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot read the signature's parameters");
+    if (expected != 0 && expected != request->input.size)
+        return kw_fail(KW_ERROR_INVALID, "the digest has %zu bytes, and should have %zu",
+                       request->input.size, expected);
+    return KW_OK;
+}
+
+/* `input` is a digest, or for EdDSA the message. */
+static int sign(void *context, uint8_t *signature, size_t *size, size_t capacity,
+                const uint8_t *input, size_t input_size)
+{
+    const kw_context *self = context;
+    const kw_algorithm *algorithm = self->key->algorithm;
+    kw_request request = {.operation = KW_SIGN, .input = {input, input_size}};
+    size_t longest = (size_t)EVP_PKEY_get_size(self->key->public);
+
+    if (signature == NULL) {
+        *size = longest;
+        return 1;
+    }
+    kw_status status = kw_context_check_room(longest, capacity);
+    if (status == KW_OK && algorithm == &kw_algorithm_ec)
+        status = check_ecdsa(self, &request);
+    if (status == KW_OK && (algorithm == &kw_algorithm_rsa || algorithm == &kw_algorithm_rsa_pss))
+        status = describe_rsa(self, &request);
+    if (status == KW_OK)
+        status = kw_provider_key_operate(self->key, &request, signature, size, capacity);
+    return kw_provider_result(self->provider, status);
+}
+
+/* Without a key, OpenSSL is starting the same context again, and so do we with the shadow. */
+static int start_message(kw_context *self, const char *digest, kw_provider_key *key, bool signing,
+                         const OSSL_PARAM params[])
+{
+    EVP_PKEY *public = NULL;
+
+    if (key != NULL || self->message == NULL) {
+        if (!kw_context_restart(self, key))
+            return 0;
+        self->message = EVP_MD_CTX_new();
+        public = self->key->public;
+    }
+    if (self->message == NULL)
+        return 0;
+    int started = (signing ? EVP_DigestSignInit_ex : EVP_DigestVerifyInit_ex)(
+        self->message, NULL, digest, kw_crypto_context(), NULL, public, params);
+    self->shadow = EVP_MD_CTX_get_pkey_ctx(self->message);
+    return started == 1;
+}
+
+static int message_sign_init(void *context, const char *digest, void *key,
+                             const OSSL_PARAM params[])
+{
+    return start_message(context, digest, key, true, params);
+}
+
+static int message_verify_init(void *context, const char *digest, void *key,
+                               const OSSL_PARAM params[])
+{
+    return start_message(context, digest, key, false, params);
+}
+
+static int hash_sign_init(void *context, const char *digest, void *key, const OSSL_PARAM params[])
+{
+    kw_context *self = context;
+
+    if (!start_message(self, digest, key, true, params))
+        return 0;
+    if (self->hash == NULL)
+        self->hash = EVP_MD_CTX_new();
+    return self->hash != NULL &&
+           EVP_DigestInit_ex2(self->hash, EVP_MD_CTX_get0_md(self->message), NULL) == 1;
+}
+
+static int hash_sign_update(void *context, const uint8_t *data, size_t size)
+{
+    const kw_context *self = context;
+
+    return self->hash != NULL && EVP_DigestUpdate(self->hash, data, size) == 1;
+}
+
+/* Finishes a copy of the hash, so that the context can take more data, as OpenSSL's own can. */
+static int hash_sign_final(void *context, uint8_t *signature, size_t *size, size_t capacity)
+{
+    const kw_context *self = context;
+    uint8_t digest[EVP_MAX_MD_SIZE];
+    unsigned digest_size = 0;
+    EVP_MD_CTX *copy = NULL;
+    bool hashed = signature == NULL || (self->hash != NULL && (copy = EVP_MD_CTX_new()) != NULL &&
+                                        EVP_MD_CTX_copy_ex(copy, self->hash) == 1 &&
+                                        EVP_DigestFinal_ex(copy, digest, &digest_size) == 1);
+
+    EVP_MD_CTX_free(copy);
+    return hashed && sign(context, signature, size, capacity, digest, digest_size);
+}
+
+/* Spares OpenSSL from duplicating the whole context for each signature. */
+static int hash_sign(void *context, uint8_t *signature, size_t *size, size_t capacity,
+                     const uint8_t *data, size_t data_size)
+{
+    return (signature == NULL || hash_sign_update(context, data, data_size)) &&
+           hash_sign_final(context, signature, size, capacity);
+}
+
+static int hash_verify_update(void *context, const uint8_t *data, size_t size)
+{
+    return EVP_DigestVerifyUpdate(((kw_context *)context)->message, data, size);
+}
+
+static int hash_verify_final(void *context, const uint8_t *signature, size_t size)
+{
+    return EVP_DigestVerifyFinal(((kw_context *)context)->message, signature, size);
+}
+
+static int message_verify(void *context, const uint8_t *signature, size_t size, const uint8_t *data,
+                          size_t data_size)
+{
+    return EVP_DigestVerify(((kw_context *)context)->message, signature, size, data, data_size);
+}
+
+/* What can be set depends on the state of the context, if there is one. The lists are static. */
+static const OSSL_PARAM *list_params(const kw_context *self, const char *name, bool settable)
+{
+    if (self != NULL && self->shadow != NULL)
+        return (settable ? EVP_PKEY_CTX_settable_params
+                         : EVP_PKEY_CTX_gettable_params)(self->shadow);
+
+    EVP_SIGNATURE *signature = EVP_SIGNATURE_fetch(kw_crypto_context(), name, NULL);
+    const OSSL_PARAM *params = settable ? EVP_SIGNATURE_settable_ctx_params(signature)
+                                        : EVP_SIGNATURE_gettable_ctx_params(signature);
+    EVP_SIGNATURE_free(signature);
+    return params;
+}
+
+#define HASHED_FUNCTIONS                                                                           \
+    KW_DISPATCH(SIGNATURE_SIGN_INIT, signature_sign_init, sign_init),                              \
+        KW_DISPATCH(SIGNATURE_SIGN, signature_sign, sign),                                         \
+        KW_DISPATCH(SIGNATURE_VERIFY_INIT, signature_verify_init, verify_init),                    \
+        KW_DISPATCH(SIGNATURE_VERIFY, signature_verify, verify),                                   \
+        KW_DISPATCH(SIGNATURE_DIGEST_SIGN_INIT, signature_digest_sign_init, hash_sign_init),       \
+        KW_DISPATCH(SIGNATURE_DIGEST_SIGN_UPDATE, signature_digest_sign_update, hash_sign_update), \
+        KW_DISPATCH(SIGNATURE_DIGEST_SIGN_FINAL, signature_digest_sign_final, hash_sign_final),    \
+        KW_DISPATCH(SIGNATURE_DIGEST_SIGN, signature_digest_sign, hash_sign),                      \
+        KW_DISPATCH(SIGNATURE_DIGEST_VERIFY_UPDATE, signature_digest_verify_update,                \
+                    hash_verify_update),                                                           \
+        KW_DISPATCH(SIGNATURE_DIGEST_VERIFY_FINAL, signature_digest_verify_final,                  \
+                    hash_verify_final)
+
+#define RECOVERY_FUNCTIONS                                                                         \
+    KW_DISPATCH(SIGNATURE_VERIFY_RECOVER_INIT, signature_verify_recover_init, recover_init),       \
+        KW_DISPATCH(SIGNATURE_VERIFY_RECOVER, signature_verify_recover, recover)
+
+#define WHOLE_MESSAGE_FUNCTIONS                                                                    \
+    KW_DISPATCH(SIGNATURE_DIGEST_SIGN_INIT, signature_digest_sign_init, message_sign_init),        \
+        KW_DISPATCH(SIGNATURE_DIGEST_SIGN, signature_digest_sign, sign),                           \
+        KW_DISPATCH(SIGNATURE_DIGEST_VERIFY, signature_digest_verify, message_verify)
+
+#define SIGNATURE(id, name, ...)                                                                   \
+    static const OSSL_PARAM *id##_gettable(void *context, [[maybe_unused]] void *provider)         \
+    {                                                                                              \
+        return list_params(context, name, false);                                                  \
+    }                                                                                              \
+    static const OSSL_PARAM *id##_settable(void *context, [[maybe_unused]] void *provider)         \
+    {                                                                                              \
+        return list_params(context, name, true);                                                   \
+    }                                                                                              \
+    static const OSSL_DISPATCH id##_functions[] = {                                                \
+        KW_DISPATCH(SIGNATURE_NEWCTX, signature_newctx, new_context),                              \
+        KW_DISPATCH(SIGNATURE_FREECTX, signature_freectx, kw_context_free),                        \
+        KW_DISPATCH(SIGNATURE_DUPCTX, signature_dupctx, kw_context_duplicate),                     \
+        KW_DISPATCH(SIGNATURE_GET_CTX_PARAMS, signature_get_ctx_params, kw_context_get_params),    \
+        KW_DISPATCH(SIGNATURE_GETTABLE_CTX_PARAMS, signature_gettable_ctx_params, id##_gettable),  \
+        KW_DISPATCH(SIGNATURE_SET_CTX_PARAMS, signature_set_ctx_params, kw_context_set_params),    \
+        KW_DISPATCH(SIGNATURE_SETTABLE_CTX_PARAMS, signature_settable_ctx_params, id##_settable),  \
+        KW_DISPATCH(SIGNATURE_DIGEST_VERIFY_INIT, signature_digest_verify_init,                    \
+                    message_verify_init),                                                          \
+        __VA_ARGS__,                                                                               \
+        KW_DISPATCH_END,                                                                           \
+    }
+
+SIGNATURE(ecdsa, "ECDSA", HASHED_FUNCTIONS);
+SIGNATURE(rsa, "RSA", HASHED_FUNCTIONS, RECOVERY_FUNCTIONS);
+SIGNATURE(ed25519, "ED25519", WHOLE_MESSAGE_FUNCTIONS);
+SIGNATURE(ed448, "ED448", WHOLE_MESSAGE_FUNCTIONS);
+
+const OSSL_ALGORITHM kw_signatures[] = {
+    KW_BOTH_NAMES("ECDSA", ecdsa_functions),
+    KW_BOTH_NAMES("RSA", rsa_functions),
+    KW_BOTH_NAMES("ED25519", ed25519_functions),
+    KW_BOTH_NAMES("ED448", ed448_functions),
+    {0},
+};
