@@ -174,6 +174,11 @@ static kw_status add_slots(reseal *job)
 /* Takes the result of opening `route`, and closes it. Keeps the reason for a failure. */
 static bool route_proves(const reseal *job, kw_status status, kw_route *route, kw_buffer *reasons)
 {
+    char text[KW_HOLDER_TEXT_SIZE];
+
+    if (status == KW_OK && !has_slot(job->file, &route->holder))
+        status = kw_fail(KW_ERROR_WRONG_HOLDER, "%s would have no slot",
+                         kw_holder_text(&route->holder, text));
     if (status == KW_OK)
         status = kw_prove_slot(route, job->file);
     kw_route_close(route);

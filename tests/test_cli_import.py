@@ -1,13 +1,12 @@
 """keyward import."""
 
-import fcntl
 import hashlib
 import os
 import subprocess
 import termios
 
 import pytest
-from harness.product import KEYWARD, environment, run
+from harness.product import KEYWARD, environment, run, wait_until
 from test_cli_support import der, fields, names, pem_body, show, snapshot
 
 PASSPHRASE = "correct horse"
@@ -103,19 +102,19 @@ def test_the_passphrase_is_asked_for_on_the_terminal_without_echo(site, encrypte
     with (
         open(ours, "r+b", buffering=0) as terminal,
         subprocess.Popen(
-            [KEYWARD, "import", encrypted, "--out", site.folder / "key.pem"],
+            ["setsid", "-cw", KEYWARD, "import", encrypted, "--out", site.folder / "key.pem"],
             env=environment(KEYWARD, site.config),
             stdin=theirs,
             stdout=theirs,
             stderr=theirs,
-            start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
         ) as process,
     ):
         os.close(theirs)
         seen = b""
         while not seen.endswith(b": "):
             seen += terminal.read(1)
+        # libcrypto turns echo off just after it prints the prompt.
+        wait_until(lambda: not termios.tcgetattr(terminal)[3] & termios.ECHO, "echo is off")
         terminal.write(f"{PASSPHRASE}\n".encode())
         while b"Wrote" not in seen:
             seen += terminal.read(1)

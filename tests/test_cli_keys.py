@@ -35,8 +35,9 @@ def test_a_key_for_one_holder_is_born_and_proved_inside_it(ipc_site, key_type, p
     key = ipc_site.folder / "key.pem"
     text = ipc_site.keyward("genkey", "--type", key_type, "--out", key).stdout
     assert "command's memory" not in text and "losing keyd's root" in text
-    counters = {name: n for group in ipc_site.stats().values() for name, n in group.items()}
-    assert (counters["generate"], counters["import"], counters[proof]) == (1, 0, 1)
+    counters = ipc_site.stats()
+    assert (counters["keys"]["generated"], counters["keys"]["imported"]) == (1, 0)
+    assert counters["operations"][proof] == 1
 
 
 def test_a_key_for_several_holders_opens_in_each_and_says_how_it_got_there(ipc_site):

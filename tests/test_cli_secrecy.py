@@ -41,7 +41,7 @@ def written_by(site, *command, status=0):
     """Every byte that the command writes to a file or a stream, even one that it then deletes."""
     log = site.folder / "trace"
     calls = "trace=write,writev,pwrite64,pwritev,pwritev2"
-    run("strace", "-o", log, "-xx", "-s", 1 << 20, "-e", calls, *command, status=status)
+    run("strace", "-o", log, "-xx", "-s", 1 << 20, "-e", calls, *command, status=status, text=False)
     return bytes.fromhex("".join(re.findall(r"\\x(..)", log.read_text())))
 
 
