@@ -90,17 +90,18 @@ kw_status kw_key_spec_of(const EVP_PKEY *key, kw_key_spec *spec)
     const char *algorithm = EVP_PKEY_get0_type_name(key);
     char group[64] = "";
 
+    if (algorithm == NULL)
+        return refuse("nameless");
+    /* OpenSSL may have answered with an alias. */
     for (size_t i = 0; i < KW_COUNT(types); i++) {
-        if (EVP_PKEY_is_a(key, types[i].algorithm)) {
+        if (EVP_PKEY_is_a(key, types[i].algorithm))
             algorithm = types[i].algorithm;
-            break;
-        }
     }
     if (EVP_PKEY_is_a(key, "EC") && EVP_PKEY_get_group_name(key, group, sizeof(group), NULL) != 1)
         return refuse("unnamed-curve");
 
     *spec = (kw_key_spec){0};
-    kw_status status = kw_key_type_find(algorithm ? algorithm : "such", group, &spec->type);
+    kw_status status = kw_key_type_find(algorithm, group, &spec->type);
     if (status != KW_OK)
         return status;
     if (spec->type->family == KW_FAMILY_RSA)

@@ -1,23 +1,36 @@
 #include "core/status.h"
 
+#include <openssl/asn1.h>
 #include <openssl/err.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
 static _Thread_local char message[KW_MESSAGE_SIZE];
 
-/* Messages quote file names and peers' text, and end up in logs and on terminals. */
+static bool is_printable(unsigned long code)
+{
+    return (code >= ' ' && code <= '~') || (code >= 0xa0 && code <= 0x10ffff);
+}
+
+/* Messages quote file names and peers' text, and end up in logs, on terminals and in CBOR text. */
 static void store(const char *text)
 {
-    size_t i = 0;
+    int length = (int)strnlen(text, sizeof(message) - 1);
+    int size = 0;
 
-    for (; text[i] != '\0' && i < sizeof(message) - 1; i++) {
-        message[i] = text[i];
-        if ((unsigned char)text[i] < ' ' || text[i] == '\x7f')
-            message[i] = '?';
+    memcpy(message, text, (size_t)length);
+    message[length] = '\0';
+    for (int at = 0; at < length; at += size) {
+        unsigned long code = 0;
+
+        size = UTF8_getc((const unsigned char *)message + at, length - at, &code);
+        if (size <= 0 || !is_printable(code)) {
+            message[at] = '?';
+            size = 1;
+        }
     }
-    message[i] = '\0';
 }
 
 const char *kw_error_message(void)

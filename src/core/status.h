@@ -27,7 +27,7 @@ typedef enum [[nodiscard]] kw_status{
 /*
  * Each thread has one message, which describes its latest failure. Whoever first returns a failure
  * writes it, as in `return kw_fail(KW_ERROR_FILE, "cannot read %s: %m", path)`. It names the cause
- * and, where there is one, the next step. Control characters are replaced, so it is safe to print.
+ * and, where there is one, the next step. It is always printable UTF-8.
  */
 #define kw_fail(status, ...) (kw_error_set(__VA_ARGS__), (kw_status)(status))
 #define kw_fail_memory() kw_fail(KW_ERROR_INTERNAL, "out of memory")

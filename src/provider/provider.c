@@ -35,6 +35,8 @@ kw_status kw_provider_new(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *c
             get_params = OSSL_FUNC_core_get_params(core);
         else if (core->function_id == OSSL_FUNC_CORE_NEW_ERROR)
             self->new_error = OSSL_FUNC_core_new_error(core);
+        else if (core->function_id == OSSL_FUNC_CORE_SET_ERROR_DEBUG)
+            self->set_error_place = OSSL_FUNC_core_set_error_debug(core);
         else if (core->function_id == OSSL_FUNC_CORE_VSET_ERROR)
             self->set_error = OSSL_FUNC_core_vset_error(core);
         else if (core->function_id == OSSL_FUNC_BIO_READ_EX)
@@ -90,6 +92,7 @@ static void raise_error(const kw_provider *provider, uint32_t reason, const char
 
     va_start(arguments, format);
     provider->new_error(provider->handle);
+    provider->set_error_place(provider->handle, "keyward.so", 0, "");
     provider->set_error(provider->handle, reason, format, arguments);
     va_end(arguments);
 }

@@ -11,6 +11,7 @@
 typedef struct kw_provider {
     const OSSL_CORE_HANDLE *handle;
     OSSL_FUNC_core_new_error_fn *new_error;
+    OSSL_FUNC_core_set_error_debug_fn *set_error_place;
     OSSL_FUNC_core_vset_error_fn *set_error;
     OSSL_FUNC_BIO_read_ex_fn *read;
     OSSL_FUNC_BIO_gets_fn *read_line;

@@ -11,7 +11,7 @@ import pytest
 REPOSITORY = Path(__file__).resolve().parents[2]
 FIXTURES = REPOSITORY / "tests" / "fixtures"
 
-# A meson build folder on which `meson install` has run. Other users must be able to read its prefix.
+# A meson build folder, installed under a prefix that other users can read.
 BUILD = Path(os.environ.get("KEYWARD_BUILD", REPOSITORY / "build")).resolve()
 _OPTIONS = {
     option["name"]: option["value"]

@@ -1,0 +1,28 @@
+#include "unit.h"
+
+#include "core/crypto.h"
+
+#include <stdlib.h>
+
+int main(void)
+{
+    if (!OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL) || kw_crypto_start() != KW_OK)
+        return EXIT_FAILURE;
+
+    Suite *suite = suite_create("keyward");
+    TCase *tests = tcase_create("unit");
+
+    tcase_set_timeout(tests, 120);
+    add_bytes_tests(tests);
+    add_channel_tests(tests);
+    add_keyfile_tests(tests);
+    add_log_tests(tests);
+    add_message_tests(tests);
+    suite_add_tcase(suite, tests);
+
+    SRunner *runner = srunner_create(suite);
+    srunner_run_all(runner, CK_ENV);
+    int failed = srunner_ntests_failed(runner);
+    srunner_free(runner);
+    return failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}

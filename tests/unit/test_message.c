@@ -1,0 +1,101 @@
+#include "unit.h"
+
+#include "protocol/counters.h"
+#include "protocol/message.h"
+
+START_TEST(a_request_survives_the_wire)
+{
+    kw_request sent = {
+        .operation = KW_DECRYPT,
+        .input = BYTES("in\0put"),
+        .padding = KW_PADDING_OAEP,
+        .digest = "SHA2-256",
+        .mgf1_digest = "SHA1",
+        .salt_length = 300,
+        .label = BYTES("label"),
+        .tls_client_version = 70000,
+        .tls_negotiated_version = UINT64_MAX,
+    };
+    kw_message message = kw_message_from_request(&sent);
+    kw_request got;
+    kw_buffer wire = {0};
+
+    kw_message_write(&message, &wire);
+    assert_ok(kw_message_read(kw_buffer_span(&wire), &message));
+    ck_assert(kw_message_is(&message, "decrypt"));
+    assert_ok(kw_message_to_request(&message, KW_DECRYPT, &got));
+    ck_assert(kw_span_equal(got.input, sent.input) && kw_span_equal(got.label, sent.label));
+    ck_assert_int_eq(got.padding, sent.padding);
+    ck_assert_str_eq(got.digest, sent.digest);
+    ck_assert_str_eq(got.mgf1_digest, sent.mgf1_digest);
+    ck_assert_uint_eq(got.salt_length, sent.salt_length);
+    ck_assert_uint_eq(got.tls_client_version, sent.tls_client_version);
+    ck_assert_uint_eq(got.tls_negotiated_version, sent.tls_negotiated_version);
+
+    for (size_t size = 0; size < wire.size; size++)
+        assert_fails(kw_message_read((kw_span){wire.data, size}, &message), KW_ERROR_INVALID,
+                     "malformed");
+    kw_buffer_free(&wire);
+}
+END_TEST
+
+START_TEST(only_a_flat_map_with_each_field_once_is_a_message)
+{
+    const kw_span malformed[] = {
+        BYTES("\xa0"),                                           /* no op */
+        BYTES("\xa1\x62op\x61x\x00"),                            /* a byte too many */
+        BYTES("\xa2\x62op\x61x\x62op\x61y"),                     /* a field twice */
+        BYTES("\xa1\x62op\x41x"),                                /* bytes for text */
+        BYTES("\xa2\x62op\x61x\x61z\xa0"),                       /* a nested map */
+        BYTES("\xa2\x62op\x61x\x61z\x80"),                       /* an array */
+        BYTES("\xa2\x62op\x61x\x66handle\x20"),                  /* a negative number */
+        BYTES("\xbf\x62op\x61x\xff"),                            /* an indefinite map */
+        BYTES("\xbb\xff\xff\xff\xff\xff\xff\xff\xff"),           /* 2^64 - 1 entries */
+        BYTES("\xa1\x62op\x7b\xff\xff\xff\xff\xff\xff\xff\xff"), /* a length that wraps */
+        BYTES("\xa1\x62op\x7b\xff\xff\xff\xff\xff\xff\xff\xf7"),
+    };
+    kw_message message;
+
+    assert_ok(kw_message_read(BYTES("\xa2\x62op\x61x\x61z\x01"), &message));
+    ck_assert(kw_span_equal(message.unknown_field, BYTES("z")));
+    for (size_t i = 0; i < KW_COUNT(malformed); i++)
+        ck_assert_msg(kw_message_read(malformed[i], &message) == KW_ERROR_INVALID, "case %zu", i);
+}
+END_TEST
+
+START_TEST(an_error_reply_is_never_taken_for_success)
+{
+    kw_message reply = kw_message_new("error");
+
+    reply.reason = BYTES("why");
+    assert_fails(kw_message_to_status(&reply), KW_ERROR_INTERNAL, "why");
+    reply.status = (uint64_t)1 << 32;
+    assert_fails(kw_message_to_status(&reply), KW_ERROR_INTERNAL, "why");
+    reply.status = KW_ERROR_DENIED;
+    assert_fails(kw_message_to_status(&reply), KW_ERROR_DENIED, "why");
+}
+END_TEST
+
+START_TEST(counters_survive_the_wire_and_need_plain_names)
+{
+    kw_counters counters = {.items = {{"a.b", 1}, {"a.c", UINT64_MAX}}, .count = 2};
+    kw_counters got;
+    kw_buffer wire = {0};
+
+    kw_counters_write(&counters, &wire);
+    assert_ok(kw_counters_read(kw_buffer_span(&wire), &got));
+    ck_assert_uint_eq(got.count, 2);
+    ck_assert_str_eq(got.items[1].name, "a.c");
+    ck_assert_uint_eq(got.items[1].value, UINT64_MAX);
+    assert_fails(kw_counters_read(BYTES("\xa1\x63x.\"\x01"), &got), KW_ERROR_INTERNAL, "malformed");
+    kw_buffer_free(&wire);
+}
+END_TEST
+
+void add_message_tests(TCase *tests)
+{
+    tcase_add_test(tests, a_request_survives_the_wire);
+    tcase_add_test(tests, only_a_flat_map_with_each_field_once_is_a_message);
+    tcase_add_test(tests, an_error_reply_is_never_taken_for_success);
+    tcase_add_test(tests, counters_survive_the_wire_and_need_plain_names);
+}
