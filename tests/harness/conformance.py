@@ -1,0 +1,135 @@
+"""Compares a key under Keyward with the same key in a process that lacks the provider."""
+
+import collections
+import functools
+import re
+import tempfile
+from pathlib import Path
+
+from .conformance_cases import key_cases
+from .conformance_curves import ec_cases, ed25519_cases, x25519_cases
+from .conformance_keys import known_key
+from .conformance_rsa import rsa_cases, rsa_size_cases
+from .conformance_script import data, operate, output_of
+
+_CURVE_TYPES = {"p256", "p384", "p521", "ed25519", "x25519"}
+_RSA_TYPES = {"rsa2048", "rsa2049", "rsa3072", "rsa4096", "rsa8192"}
+
+# For each backend that holds keys itself, the types that it takes. It must refuse others by name.
+IMPORTS = {"inproc": _CURVE_TYPES | _RSA_TYPES}
+GENERATES = {"inproc": _CURVE_TYPES | _RSA_TYPES}
+
+SUITES = {
+    "p256": ec_cases,
+    "p384": ec_cases,
+    "p521": ec_cases,
+    "p256-short-x": ec_cases,
+    "p256-short-y": ec_cases,
+    "p256-short-scalar": ec_cases,
+    "rsa2048": rsa_cases,
+    "rsa2048-e3": rsa_size_cases,
+    "rsa2049": rsa_size_cases,
+    "rsa3072": rsa_size_cases,
+    "rsa4096": rsa_size_cases,
+    "rsa8192": rsa_size_cases,
+    "ed25519": ed25519_cases,
+    "x25519": x25519_cases,
+}
+
+
+def holder_of(pairing):
+    """The backend that holds the keys in a pairing."""
+    return "inproc" if pairing == "ipc" else pairing.rpartition("+")[2]
+
+
+def _verbs(script):
+    return [step.split()[0].lstrip("?") for step in script.split(";")]
+
+
+def _abridged(text):
+    return re.sub(r"([0-9a-f]{24})[0-9a-f]{16,}", r"\1...", text)
+
+
+class Reference:
+    """The cases for one key, and how the default provider answers them."""
+
+    def __init__(self, name):
+        self.key = known_key(name)
+        cases = [*key_cases(self.key), *SUITES[name](self.key)]
+        wanted = list(dict.fromkeys(case.given for case in cases if case.given))
+        # Where the default provider cannot make the input, the case goes on with an empty one.
+        given = dict(zip(wanted, (answer[-1].output for answer in self._ask(wanted)), strict=True))
+        self.cases = [
+            case._replace(script=case.script.replace("GIVEN", data(given.get(case.given, b""))))
+            for case in cases
+        ]
+        self.scripts = [case.script for case in self.cases]
+        self.answers = self._ask(self.scripts)
+        self.behaviour = self._behaviour(self.answers)
+
+    def _ask(self, scripts):
+        with tempfile.TemporaryDirectory() as folder:
+            path = self.key.write(Path(folder, "key.pem"))
+            loaded, *answers = operate([f"load pem {path}; provider", *scripts])
+        assert output_of(loaded) == b"default"
+        return answers
+
+    def _behaviour(self, answers):
+        """For each case, all that must be equal: every step's success, and what it gave."""
+        proofs = {
+            index: case.proof.replace("MADE", data(answer[-1].output))
+            for index, (case, answer) in enumerate(zip(self.cases, answers, strict=True))
+            if case.proof and not answer[-1].failed
+        }
+        proved = dict(zip(proofs, self._ask(list(proofs.values())), strict=True)) if proofs else {}
+        return [
+            [*_observe(case, answer), *(f"proof:{_show(step)}" for step in proved.get(index, []))]
+            for index, (case, answer) in enumerate(zip(self.cases, answers, strict=True))
+        ]
+
+    def differences(self, answers):
+        found = []
+        rows = zip(
+            self.scripts,
+            self.behaviour,
+            self.answers,
+            self._behaviour(answers),
+            answers,
+            strict=True,
+        )
+        for script, expected, reference, actual, answer in rows:
+            litters = any(
+                ours.status == "dirty" and theirs.status == "ok"
+                for ours, theirs in zip(answer, reference, strict=False)
+            )
+            if actual != expected or litters:
+                note = "success left an error in the queue" if litters else answer[-1].errors
+                report = f"{script}\n  default: {expected}\n  keyward: {actual}\n  {note}"
+                found.append(_abridged(report))
+        return found
+
+    def private_operations(self):
+        """How many cases end in a private operation that gives a result, by operation."""
+        counts = collections.Counter()
+        for script, answer in zip(self.scripts, self.answers, strict=True):
+            if _verbs(script)[-1] in ("run", "final") and answer[-1].output:
+                counts[re.findall(r"init (\w+)", script)[-1]] += 1
+        return {name: counts[name] for name in ("sign", "decrypt", "derive")}
+
+
+def _show(outcome):
+    return "fail" if outcome.failed else outcome.output.hex() or "ok"
+
+
+def _observe(case, answer):
+    for verb, outcome in zip(_verbs(case.script), answer, strict=False):
+        is_result = verb in ("run", "final") and not outcome.failed
+        if is_result and case.proof:
+            yield "random"
+        elif is_result and case.noisy:
+            yield f"{len(outcome.output)} random bytes"
+        else:
+            yield _show(outcome)
+
+
+reference_for = functools.cache(Reference)

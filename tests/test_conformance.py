@@ -1,0 +1,171 @@
+"""The one suite for every backend and pairing: a Keyward key behaves as the default provider's."""
+
+import collections
+
+import pytest
+from harness.conformance import GENERATES, IMPORTS, SUITES, holder_of, reference_for
+from harness.conformance_curves import low_order_coordinates, with_share
+from harness.conformance_keys import known_key, public_key_of
+from harness.conformance_rsa import TLS_1_2, bad_premasters, premaster, premaster_script
+from harness.conformance_script import errors_of, operate, output_of
+from harness.conformance_tasks import check_all, derive_task, sign_task, tasks_for
+from harness.site import ORDINARY_KEY_OPTIONS, PAIRINGS, Site
+
+# Every family once. The other keys differ in their values, which only the holder works with.
+FAMILIES = ["p256", "rsa2048", "ed25519", "x25519"]
+# What a refusal calls each type that no holder takes.
+BEYOND_EVERY_HOLDER = {"rsa1024": "1024", "secp256k1": "secp256k1", "ed448": "ed448"}
+
+
+def each_pairing(names, table, supported=True):
+    cases = [
+        (pairing, name)
+        for pairing in PAIRINGS
+        for name in names
+        if (name.partition("-")[0] in table[holder_of(pairing)]) == supported
+    ]
+    return pytest.mark.parametrize(("pairing", "name"), cases)
+
+
+@pytest.fixture(scope="module")
+def sites():
+    """One site for each pairing, because launching a program is slow under emulation."""
+    made = {}
+    yield made
+    for site in made.values():
+        site.__exit__()
+
+
+@pytest.fixture
+def site(sites, pairing):
+    if pairing not in sites:
+        sites[pairing] = Site(pairing).__enter__()
+    return sites[pairing]
+
+
+def ordinary(site, name):
+    return known_key(name).write(site.folder / f"{name}.ordinary")
+
+
+def imported(site, name):
+    path = site.folder / f"{name}.imported"
+    return path if path.exists() else site.import_key(ordinary(site, name), path.name)
+
+
+def operate_in_backend(site, config, path, scripts, least):
+    """Also checks that keyd, if there is one, did at least the operations counted in `least`."""
+    counted = site.pairing.startswith("ipc")
+    before = site.stats()["operations"] if counted else None
+    loaded, *answers = operate([f"load pem {path}", *scripts], config)
+    output_of(loaded)
+    if counted:
+        after = site.stats()["operations"]
+        short = [name for name, count in least.items() if after[name] - before[name] < count]
+        return answers, short
+    return answers, []
+
+
+def assert_conforms(site, config, path, name):
+    reference = reference_for(name)
+    least = reference.private_operations()
+    assert sum(least.values()) > 0
+    answers, short = operate_in_backend(site, config, path, reference.scripts, least)
+    differences = reference.differences(answers)
+    if differences:
+        heading = f"{len(differences)} of {len(answers)} cases differ"
+        pytest.fail("\n".join([heading, *differences]), pytrace=False)
+    assert not short, "keyd did fewer of these operations than the cases need"
+
+
+@each_pairing(SUITES, IMPORTS)
+def test_an_imported_key_behaves_as_in_the_default_provider(site, name):
+    assert_conforms(site, site.config, imported(site, name), name)
+
+
+@each_pairing(FAMILIES, IMPORTS)
+def test_an_imported_key_behaves_the_same_in_all_keys_mode(site, name):
+    assert_conforms(site, site.all_keys, imported(site, name), name)
+
+
+@each_pairing(FAMILIES, IMPORTS)
+def test_an_ordinary_key_behaves_the_same_in_all_keys_mode(site, name):
+    assert_conforms(site, site.all_keys, ordinary(site, name), name)
+
+
+@each_pairing(ORDINARY_KEY_OPTIONS, GENERATES)
+def test_a_key_born_in_the_backend_agrees_with_its_public_key(site, name):
+    path = site.genkey(name, f"{name}.born")
+    public = public_key_of(path)
+    tasks = tasks_for(public, rounds=3)
+    least = collections.Counter(task.operation for task in tasks)
+    scripts = ["describe", *(task.script for task in tasks)]
+    (description, *answers), short = operate_in_backend(site, site.config, path, scripts, least)
+    check_all(tasks, answers)
+    assert not short
+    reference = reference_for(name)
+    assert description == reference.answers[reference.scripts.index("describe")]
+
+
+@each_pairing(["rsa2048"], IMPORTS)
+def test_a_badly_padded_premaster_gives_a_secret_that_the_client_cannot_know(site, name):
+    scripts = [premaster_script(ciphertext) for ciphertext in bad_premasters(known_key(name))]
+    _, *answers = operate([f"load pem {imported(site, name)}", *scripts], site.config)
+    secrets = [output_of(answer) for answer in answers]
+    assert len(set(secrets)) == len(scripts)
+    for secret in secrets:
+        assert len(secret) == 48
+        assert premaster(TLS_1_2)[8:24] not in secret
+
+
+@each_pairing(["rsa2048"], IMPORTS)
+def test_a_mask_digest_without_output_is_refused_and_does_not_hang_the_holder(site, name):
+    task = sign_task(known_key(name).public)
+    scripts = [
+        f"load pem {imported(site, name)}",
+        "digest-init sign SHA256; ctrl rsa_padding_mode pss; ctrl rsa_mgf1_md NULL; run *3",
+        "init decrypt; ctrl rsa_padding_mode oaep; ctrl rsa_mgf1_md NULL; run *256",
+        task.script,
+    ]
+    _, signed, decrypted, control = operate(scripts, site.config, timeout=30)
+    assert "NULL" in errors_of(signed)
+    assert "NULL" in errors_of(decrypted)
+    task.check(control)
+
+
+@each_pairing(["p256", "p384", "p521"], IMPORTS)
+def test_the_point_at_infinity_gives_no_shared_secret_even_unchecked(site, name):
+    public = known_key(name).public
+    task = derive_task(public)
+    peers = ["point 00", f"peer {with_share(public, bytes(1)).hex()}"]
+    scripts = [f"init derive; {peer} unchecked; run -" for peer in peers]
+    load = f"load pem {imported(site, name)}"
+    _, *answers, control = operate([load, *scripts, task.script], site.config)
+    assert all(errors_of(answer) for answer in answers)
+    task.check(control)
+
+
+@each_pairing(["x25519"], IMPORTS)
+def test_a_low_order_point_gives_no_shared_secret(site, name):
+    shares = [u.to_bytes(32, "little").hex() for u in (9, *low_order_coordinates())]
+    scripts = [f"init derive; point {share} unchecked; run -" for share in shares]
+    _, control, *answers = operate([f"load pem {imported(site, name)}", *scripts], site.config)
+    assert len(output_of(control)) == 32
+    assert all(errors_of(answer) for answer in answers)
+
+
+@each_pairing([*SUITES, *BEYOND_EVERY_HOLDER], IMPORTS, supported=False)
+def test_importing_a_type_that_the_holder_lacks_is_refused_by_name(site, name):
+    path = site.folder / "refused.pem"
+    source = known_key(name).write(site.folder / "lacking.pem")
+    result = site.keyward("import", source, "--out", path, status=1)
+    assert BEYOND_EVERY_HOLDER.get(name, known_key(name).type) in result.stderr.lower()
+    assert not path.exists()
+
+
+@each_pairing([*ORDINARY_KEY_OPTIONS, *BEYOND_EVERY_HOLDER], GENERATES, supported=False)
+def test_generating_a_type_that_the_holder_lacks_is_refused_by_name(site, name):
+    path = site.folder / "refused.pem"
+    result = site.keyward("genkey", "--type", name, "--out", path, status=None)
+    assert result.returncode != 0
+    assert BEYOND_EVERY_HOLDER.get(name, name) in result.stderr.lower()
+    assert not path.exists()
