@@ -247,7 +247,7 @@ const kw_command kw_command_init = {
             "  --include FILE  The OpenSSL config to extend (default: the system's)\n"
             "  --force         Replace configs that differ\n\n"
             "Example:\n"
-            "  keyward init /etc/keyward --backend ipc --keyd-user keyward --allow www-data\n",
+            "  keyward init /etc/keyward --backend ipc --keyd-user keyd --allow www-data\n",
     .operand = "DIR",
     .optional = KW_OPTION_BIT(KW_OPTION_BACKEND) | KW_OPTION_BIT(KW_OPTION_TCTI) |
                 KW_OPTION_BIT(KW_OPTION_ALLOW) | KW_OPTION_BIT(KW_OPTION_KEYD_USER) |

@@ -292,6 +292,21 @@ static kw_status print_outcome(const reseal *job)
     return kw_report_print(job->file);
 }
 
+/* To edit only the first would leave a dropped slot in the file. */
+static kw_status check_single_key(const char *path, kw_span contents)
+{
+    kw_span block;
+
+    if (!kw_pem_find(contents, KW_KEYFILE_LABEL, &block))
+        return KW_OK;
+    const uint8_t *end = block.data + block.size;
+    if (kw_pem_find((kw_span){end, contents.size - (size_t)(end - contents.data)}, KW_KEYFILE_LABEL,
+                    &block))
+        return kw_fail(KW_ERROR_INVALID, "%s holds several Keyward keys; give each its own file",
+                       path);
+    return KW_OK;
+}
+
 static kw_status run(const kw_arguments *arguments, kw_context *context)
 {
     const kw_list *to_add = &arguments->lists[KW_OPTION_ADD];
@@ -302,6 +317,8 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
     if (status == KW_OK)
         status =
             kw_input_parse_keyfile(arguments->operand, kw_buffer_span(&edit.contents), &job.file);
+    if (status == KW_OK)
+        status = check_single_key(arguments->operand, kw_buffer_span(&edit.contents));
     if (status == KW_OK && to_add->count > 0)
         status = kw_holders_open(context, to_add, &job.added);
     if (status == KW_OK)

@@ -58,8 +58,13 @@ static void print_destruction(const kw_keyfile *file)
         return;
     }
     puts("all of these together:");
-    for (size_t i = 0; i < file->slot_count; i++)
-        printf("                   - %s\n", protection_of(&file->slots[i].holder)->destroyed_by);
+    for (size_t i = 0; i < file->slot_count; i++) {
+        const kw_holder *holder = &file->slots[i].holder;
+        char id[sizeof("01234567")];
+
+        printf("                   - %s (%s)\n", protection_of(holder)->destroyed_by,
+               kw_span_hex(kw_holder_id(holder), id, sizeof(id)));
+    }
 }
 
 kw_status kw_report_print(const kw_keyfile *file)

@@ -37,6 +37,20 @@ static kw_status fail_with_another_key(void)
     return kw_fail(KW_ERROR_DAMAGED, "the sealed key does not match the public key");
 }
 
+static kw_status import_and_seal(const kw_route *route, kw_span private_key,
+                                 const kw_key_terms *terms, kw_keyfile **file)
+{
+    kw_buffer public_key = {0};
+    kw_key *key = NULL;
+
+    kw_status status = kw_backend_import(route->backend, private_key, terms, &key, &public_key);
+    if (status == KW_OK)
+        status = kw_key_seal(key, file);
+    kw_key_unload(key);
+    kw_buffer_free(&public_key);
+    return status;
+}
+
 kw_status kw_slots_add(kw_keyfile **file, const kw_route *route, kw_span private_key)
 {
     kw_key_terms terms = {0};
@@ -45,7 +59,7 @@ kw_status kw_slots_add(kw_keyfile **file, const kw_route *route, kw_span private
 
     if (*file != NULL)
         terms.policy = (*file)->policy;
-    kw_status status = kw_backend_import(route->backend, private_key, &terms, &sealed);
+    kw_status status = import_and_seal(route, private_key, &terms, &sealed);
     if (status != KW_OK)
         return status;
     if (*file == NULL) {

@@ -85,21 +85,16 @@ static kw_status generate(session *self)
     return counted(KW_STAT_KEYS_GENERATED, status);
 }
 
-static kw_status reply_with_file(session *self, kw_status status, kw_keyfile *file)
-{
-    if (status == KW_OK)
-        kw_buffer_append(&self->result, kw_buffer_span(&file->der));
-    kw_keyfile_free(file);
-    return status;
-}
-
 static kw_status import(session *self)
 {
     kw_key_terms terms = {.policy = self->request.policy};
-    kw_keyfile *file = NULL;
-    kw_status status = kw_backend_import(self->service->backend, self->request.data, &terms, &file);
+    kw_key *key = NULL;
+    kw_status status =
+        kw_backend_import(self->service->backend, self->request.data, &terms, &key, &self->result);
 
-    return counted(KW_STAT_KEYS_IMPORTED, reply_with_file(self, status, file));
+    if (status == KW_OK)
+        status = kw_handles_put(&self->handles, self->request.handle, key);
+    return counted(KW_STAT_KEYS_IMPORTED, status);
 }
 
 static kw_status seal(session *self)
@@ -110,7 +105,10 @@ static kw_status seal(session *self)
 
     if (status == KW_OK)
         status = kw_key_seal(key, &file);
-    return counted(KW_STAT_KEYS_SEALED, reply_with_file(self, status, file));
+    if (status == KW_OK)
+        kw_buffer_append(&self->result, kw_buffer_span(&file->der));
+    kw_keyfile_free(file);
+    return counted(KW_STAT_KEYS_SEALED, status);
 }
 
 static kw_status load(session *self)
@@ -190,8 +188,8 @@ static void report_failure(session *self, kw_status status)
 {
     char line[KW_MESSAGE_SIZE + 64];
 
-    /* A stale handle is routine, and bad padding must leave no trace. */
-    if (status == KW_ERROR_STALE || status == KW_ERROR_DECRYPT)
+    /* Bad padding must leave no trace. The other two are how clients learn what we hold and can. */
+    if (status == KW_ERROR_DECRYPT || status == KW_ERROR_STALE || status == KW_ERROR_KEY_TYPE)
         return;
     kw_stats_add(KW_STAT_REQUESTS_FAILED, 1);
     snprintf(line, sizeof(line), "uid %u, pid %d: %s", self->peer->uid, self->peer->pid,

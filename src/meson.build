@@ -15,6 +15,7 @@ core = static_library(
   'core/request.c',
   'core/root.c',
   'core/settings.c',
+  'core/software.c',
   'core/status.c',
   'core/user.c',
   dependencies: [libcrypto, threads],
@@ -33,10 +34,11 @@ backends = static_library(
   'backends',
   'backends/backend.c',
   'backends/inproc/inproc.c',
-  'backends/inproc/operation.c',
   'backends/ipc/connection.c',
+  'backends/ipc/endpoint.c',
   'backends/ipc/ipc.c',
   'backends/ipc/pool.c',
+  'backends/ipc/turn.c',
   dependencies: [libcrypto, threads],
 )
 

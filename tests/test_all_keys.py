@@ -140,3 +140,22 @@ def test_a_public_key_of_any_type_verifies_without_the_backend(site, name):
     good, bad = operate([f"{check} *3", f"{check} *4"], site.all_keys)
     output_of(good)
     assert [outcome.failed for outcome in bad] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("options", "called"),
+    [("SM2", "SM2"), ("ED448", "ED448"), ("DH -pkeyopt group:ffdhe2048", "DH")],
+)
+def test_no_other_algorithm_gives_a_plain_key_unnoticed(site, options, called):
+    command = ["genpkey", "-algorithm", *options.split()]
+    assert "BEGIN PRIVATE KEY" in site.openssl(*command).stdout
+    refused = site.openssl(*command, config=site.all_keys, status=1)
+    assert f"{called} keys are not supported" in refused.stderr
+    assert "PRIVATE KEY" not in refused.stdout
+
+
+def test_an_ordinary_key_signs_without_meeting_a_root(each_site):
+    key = each_site.ordinary_key("p256")
+    for root in each_site.folder.glob("*.root"):
+        root.unlink()
+    each_site.openssl("req", "-new", "-key", key, "-subj", "/CN=x", config=each_site.all_keys)

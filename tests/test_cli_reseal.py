@@ -228,3 +228,9 @@ def test_a_leftover_backup_is_removed_only_if_it_adds_nothing(site, recovery):
     key.write_bytes(whole)
     site.keyward("reseal", key, "--add", f"root:{recovery}")
     assert not backup.exists()
+
+
+def test_a_file_with_two_keys_is_refused(site, recovery):
+    key = site.genkey("p256", holders=f"inproc,root:{recovery}")
+    key.write_text(key.read_text() * 2)
+    assert "several Keyward keys" in refusal(site, key, "--drop", "recovery")

@@ -77,9 +77,10 @@ def test_a_newer_client_is_met_at_keyds_version_or_refused(ipc_site):
 def test_a_bad_request_is_refused_by_name_and_the_connection_goes_on(ipc_site, request_, words):
     with Client(ipc_site.socket) as client:
         client.ok("generate", handle=1, type="p256")
-        assert words in client.call(**request_)["reason"]
+        reply = client.call(**request_)
+        assert words in reply["reason"]
         assert client.ok("sign", handle=1, data=bytes(32))
-    assert words in ipc_site.keyd.output()
+    assert (words in ipc_site.keyd.output()) == (reply["status"] != wire.KEY_TYPE)
 
 
 def test_an_imported_key_whose_parts_disagree_is_refused(ipc_site):
@@ -92,8 +93,8 @@ def test_an_imported_key_whose_parts_disagree_is_refused(ipc_site):
 
     key, other = pkcs8(), pkcs8()
     with Client(ipc_site.socket) as client:
-        assert client.ok("import", data=key)
-        assert "do not agree" in client.call("import", data=key[:-64] + other[-64:])["reason"]
+        assert client.ok("import", handle=1, data=key)
+        assert "do not agree" in client.call("import", handle=1, data=key[:-64] + other[-64:])["reason"]
 
 
 def test_no_counter_or_log_line_tells_good_rsa_padding_from_bad(ipc_site):
@@ -118,7 +119,7 @@ def test_no_counter_or_log_line_tells_good_rsa_padding_from_bad(ipc_site):
         good = b"\x00\x02" + b"\x01" * 205 + b"\x00" + premaster
         bad = [b"\x00\x01" + good[2:], b"\x00\x02" + b"\x01" * 254]
         assert observe(good, padding="pkcs1")["data"] == premaster
-        refusals = [observe(block, padding="oaep") for block in [good, *bad]]
+        refusals = [observe(block, padding="oaep", digest="SHA1") for block in [good, *bad]]
         assert refusals[0]["status"] == wire.DECRYPT
         assert refusals[0] == refusals[1] == refusals[2]
 

@@ -1,5 +1,7 @@
 #include "backends/methods.h"
 
+#include "core/crypto.h"
+
 #include <string.h>
 
 static const kw_backend_methods *const registry[] = {
@@ -71,15 +73,39 @@ kw_status kw_backend_generate(kw_backend *backend, const kw_key_spec *spec,
     if (status == KW_OK)
         status = backend->methods->generate(backend, spec, terms, key, public_key);
     if (status == KW_OK)
-        **key = (kw_key){.backend = backend, .type = spec->type, .generated = true};
+        **key = (kw_key){.backend = backend, .type = spec->type};
     return named(backend->methods, status);
 }
 
-kw_status kw_backend_import(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
-                            kw_keyfile **file)
+/* Completes a key whose type only its holder has seen, or unloads it. */
+static kw_status identify(kw_backend *backend, kw_span public_key, kw_key **key)
 {
-    *file = NULL;
-    return named(backend->methods, backend->methods->import(backend, private_key, terms, file));
+    EVP_PKEY *public = NULL;
+    kw_key_spec spec = {0};
+    kw_status status = kw_crypto_decode_public(public_key, &public);
+
+    if (status == KW_OK)
+        status = kw_key_spec_of(public, &spec);
+    EVP_PKEY_free(public);
+    **key = (kw_key){.backend = backend, .type = spec.type};
+    if (status != KW_OK) {
+        kw_key_unload(*key);
+        *key = NULL;
+    }
+    return status;
+}
+
+kw_status kw_backend_import(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
+                            kw_key **key, kw_buffer *public_key)
+{
+    size_t start = public_key->size;
+
+    *key = NULL;
+    kw_status status = backend->methods->import(backend, private_key, terms, key, public_key);
+    if (status == KW_OK)
+        status =
+            identify(backend, (kw_span){public_key->data + start, public_key->size - start}, key);
+    return named(backend->methods, status);
 }
 
 kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **key)
@@ -88,7 +114,7 @@ kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **
     kw_status status = backend->methods->load(backend, file, key);
 
     if (status == KW_OK)
-        **key = (kw_key){.backend = backend, .type = file->spec.type};
+        **key = (kw_key){.backend = backend, .type = file->spec.type, .from_slot = true};
     return named(backend->methods, status);
 }
 
@@ -108,9 +134,22 @@ kw_status kw_key_seal(kw_key *key, kw_keyfile **file)
 
     *file = NULL;
     /* Otherwise whoever may use a key could move it to the holder's current root or policy. */
-    if (!key->generated)
-        return named(methods, kw_fail(KW_ERROR_DENIED, "only a generated key can be sealed"));
+    if (key->from_slot)
+        return named(methods,
+                     kw_fail(KW_ERROR_DENIED, "a key that came from a slot is not sealed again"));
     return named(methods, methods->seal(key, file));
+}
+
+/* With a digest that has no output, OpenSSL's MGF1 never ends. */
+static kw_status check_mask_digest(const kw_request *request)
+{
+    const char *name = request->mgf1_digest[0] != '\0' ? request->mgf1_digest : request->digest;
+    EVP_MD *digest = EVP_MD_fetch(kw_crypto_context(), name, NULL);
+    bool usable = digest != NULL && EVP_MD_get_size(digest) > 0;
+
+    EVP_MD_free(digest);
+    return usable ? KW_OK
+                  : kw_fail(KW_ERROR_INVALID, "the digest '%s' cannot make an RSA mask", name);
 }
 
 static kw_status check_request(const kw_key_type *type, const kw_request *request)
@@ -128,7 +167,8 @@ static kw_status check_request(const kw_key_type *type, const kw_request *reques
                        kw_operation_name(request->operation), kw_padding_name(padding));
     if (request->salt_length > KW_RSA_MAX_BITS / 8)
         return kw_fail(KW_ERROR_INVALID, "the PSS salt is longer than any key");
-    return KW_OK;
+    return padding == KW_PADDING_PSS || padding == KW_PADDING_OAEP ? check_mask_digest(request)
+                                                                   : KW_OK;
 }
 
 kw_status kw_key_operate(kw_key *key, const kw_request *request, kw_buffer *result)

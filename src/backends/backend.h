@@ -35,9 +35,9 @@ kw_status kw_backend_describe(kw_backend *backend, kw_holder *holder);
 kw_status kw_backend_generate(kw_backend *backend, const kw_key_spec *spec,
                               const kw_key_terms *terms, kw_key **key, kw_buffer *public_key);
 
-/* Validates a PKCS#8 key and seals it, giving a key file with one slot. */
+/* Like generating, but the holder takes a PKCS#8 key, which it validates. */
 kw_status kw_backend_import(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
-                            kw_keyfile **file);
+                            kw_key **key, kw_buffer *public_key);
 
 /* Opens the holder's own slot, which proves it. The key does not refer to `file` afterwards. */
 kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **key);
@@ -45,7 +45,7 @@ kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **
 /* keyd's counters. Only `ipc` has any. */
 kw_status kw_backend_count(kw_backend *backend, kw_counters *counters);
 
-/* Seals a generated key, giving a key file with one slot. */
+/* Seals a generated or imported key, giving a key file with one slot. */
 kw_status kw_key_seal(kw_key *key, kw_keyfile **file);
 
 /* Signs, decrypts or derives, and appends the result. */

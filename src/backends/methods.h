@@ -12,7 +12,7 @@ typedef struct kw_backend_methods {
     kw_status (*generate)(kw_backend *backend, const kw_key_spec *spec, const kw_key_terms *terms,
                           kw_key **key, kw_buffer *public_key);
     kw_status (*import)(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
-                        kw_keyfile **file);
+                        kw_key **key, kw_buffer *public_key);
     kw_status (*load)(kw_backend *backend, const kw_keyfile *file, kw_key **key);
     kw_status (*count)(kw_backend *backend, kw_counters *counters); /* optional */
     kw_status (*seal)(kw_key *key, kw_keyfile **file);
@@ -28,7 +28,7 @@ struct kw_backend {
 struct kw_key {
     kw_backend *backend;
     const kw_key_type *type;
-    bool generated;
+    bool from_slot;
 };
 
 extern const kw_backend_methods kw_inproc_methods;

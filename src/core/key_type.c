@@ -27,8 +27,7 @@ static const kw_key_type types[] = {
 
 static kw_status refuse(const char *name)
 {
-    return kw_fail(KW_ERROR_UNSUPPORTED, "%s keys are not supported; the types are " TYPE_NAMES,
-                   name);
+    return kw_fail(KW_ERROR_KEY_TYPE, "%s keys are not supported; the types are " TYPE_NAMES, name);
 }
 
 const kw_key_type *kw_key_type_named(const char *name)
@@ -70,8 +69,7 @@ kw_status kw_key_spec_parse(const char *name, kw_key_spec *spec)
     spec->bits = strtoull(name + letters, &end, 10);
     if (letters != strlen("rsa") || strncmp(name, "rsa", letters) != 0 || *end != '\0' ||
         spec->bits == 0)
-        return kw_fail(KW_ERROR_UNSUPPORTED, "unknown key type '%s'; the types are " TYPE_NAMES,
-                       name);
+        return kw_fail(KW_ERROR_KEY_TYPE, "unknown key type '%s'; the types are " TYPE_NAMES, name);
     spec->type = kw_key_type_named("rsa");
     return kw_key_spec_check(spec);
 }

@@ -212,7 +212,8 @@ kw_status kw_keyfile_find_slot(const kw_keyfile *file, const kw_holder *holder,
         kw_error_set("%s%s %s", kw_error_message(), i > 0 ? "," : "",
                      kw_holder_text(&file->slots[i].holder, text));
     return kw_fail(KW_ERROR_WRONG_HOLDER,
-                   "%s%s; configure that holder, or add a slot with `keyward reseal --add`",
+                   "%s%s; configure such a holder, or give its root to `keyward reseal --root FILE "
+                   "--add BACKEND`",
                    kw_error_message(), file->slot_count > HOLDERS_LISTED ? " and others" : "");
 }
 

@@ -16,6 +16,12 @@ static const struct {
     [KW_PADDING_TLS] = {"tls", RSA_PKCS1_WITH_TLS_PADDING},
 };
 
+bool kw_request_is_variant(const kw_request *request)
+{
+    return request->nonce_type != 0 || request->context.size > 0 ||
+           (request->instance[0] != '\0' && strcasecmp(request->instance, "Ed25519") != 0);
+}
+
 const char *kw_operation_name(kw_operation operation)
 {
     static const char *const names[KW_OPERATION_COUNT] = {

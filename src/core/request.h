@@ -42,7 +42,21 @@ typedef struct kw_request {
     kw_span label;
     uint64_t tls_client_version;
     uint64_t tls_negotiated_version;
+    /* Choices that OpenSSL offers from version 3.2. A holder honours them or refuses. */
+    uint64_t nonce_type;                /* ECDSA: 1 for RFC 6979's, which needs `digest` */
+    char instance[KW_DIGEST_NAME_SIZE]; /* Ed25519: a variant from RFC 8032, by OpenSSL's name */
+    kw_span context;                    /* and its context string */
+    uint64_t explicit_rejection;        /* PKCS#1 v1.5 decryption: 1 to fail on bad padding */
 } kw_request;
+
+/* OpenSSL's names for those four, which the headers of 3.0 lack. */
+#define KW_PARAM_NONCE_TYPE "nonce-type"
+#define KW_PARAM_INSTANCE "instance"
+#define KW_PARAM_CONTEXT "context-string"
+#define KW_PARAM_IMPLICIT_REJECTION "implicit-rejection"
+
+/* Whether it asks for deterministic ECDSA, or for another Ed25519 than the plain one. */
+bool kw_request_is_variant(const kw_request *request);
 
 const char *kw_operation_name(kw_operation operation);
 

@@ -18,9 +18,10 @@ typedef enum [[nodiscard]] kw_status{
     KW_ERROR_LIMIT = 11,       /* a stated limit was reached */
     KW_ERROR_FILE = 12,        /* a file could not be read or written */
     KW_ERROR_DECRYPT = 13,     /* bad RSA padding: never logged or counted, and never explained */
+    KW_ERROR_KEY_TYPE = 14,    /* the holder cannot hold keys of this type */
 } kw_status;
 
-#define KW_STATUS_LAST KW_ERROR_DECRYPT
+#define KW_STATUS_LAST KW_ERROR_KEY_TYPE
 #define KW_MESSAGE_SIZE 768
 #define KW_PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
 

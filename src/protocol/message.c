@@ -27,6 +27,10 @@ static const field fields[] = {
     FIELD(label, BYTES),
     FIELD(tls_client_version, NUMBER),
     FIELD(tls_negotiated_version, NUMBER),
+    FIELD(nonce_type, NUMBER),
+    FIELD(instance, TEXT),
+    FIELD(context, BYTES),
+    FIELD(explicit_rejection, NUMBER),
     FIELD(version, NUMBER),
     FIELD(oldest_version, NUMBER),
     FIELD(status, NUMBER),
@@ -141,8 +145,8 @@ kw_status kw_message_to_status(const kw_message *reply)
         return kw_fail(KW_ERROR_INTERNAL, "keyd's reply is neither a result nor an error");
 
     bool known = reply->status > KW_OK && reply->status <= KW_STATUS_LAST;
-    return kw_fail(known ? reply->status : KW_ERROR_INTERNAL, "keyd says: %.*s",
-                   (int)reply->reason.size, (const char *)reply->reason.data);
+    return kw_fail(known ? reply->status : KW_ERROR_INTERNAL, "%.*s", (int)reply->reason.size,
+                   (const char *)reply->reason.data);
 }
 
 kw_message kw_message_from_request(const kw_request *request)
@@ -157,6 +161,10 @@ kw_message kw_message_from_request(const kw_request *request)
         .label = request->label,
         .tls_client_version = request->tls_client_version,
         .tls_negotiated_version = request->tls_negotiated_version,
+        .nonce_type = request->nonce_type,
+        .instance = kw_span_of_text(request->instance),
+        .context = request->context,
+        .explicit_rejection = request->explicit_rejection,
     };
 }
 
@@ -172,11 +180,15 @@ kw_status kw_message_to_request(const kw_message *message, kw_operation operatio
         .label = message->label,
         .tls_client_version = message->tls_client_version,
         .tls_negotiated_version = message->tls_negotiated_version,
+        .nonce_type = message->nonce_type,
+        .context = message->context,
+        .explicit_rejection = message->explicit_rejection,
     };
     if (!kw_span_to_name(message->padding, padding, sizeof(padding)) ||
+        !kw_span_to_name(message->instance, request->instance, sizeof(request->instance)) ||
         !kw_span_to_name(message->digest, request->digest, sizeof(request->digest)) ||
         !kw_span_to_name(message->mgf1_digest, request->mgf1_digest, sizeof(request->mgf1_digest)))
-        return kw_fail(KW_ERROR_INVALID, "the name of a padding or digest is malformed");
+        return kw_fail(KW_ERROR_INVALID, "the name of a padding, digest or instance is malformed");
     return kw_padding_parse(padding, &request->padding);
 }
 
@@ -203,7 +215,7 @@ kw_status kw_message_to_spec(const kw_message *message, kw_key_spec *spec)
         .primes = message->primes,
     };
     if (spec->type == NULL)
-        return kw_fail(KW_ERROR_UNSUPPORTED, "unknown key type '%s'", name);
+        return kw_fail(KW_ERROR_KEY_TYPE, "unknown key type '%s'", name);
     return KW_OK;
 }
 

@@ -37,6 +37,10 @@ typedef struct kw_message {
     kw_span label;
     uint64_t tls_client_version;
     uint64_t tls_negotiated_version;
+    uint64_t nonce_type;
+    kw_span instance;
+    kw_span context;
+    uint64_t explicit_rejection;
     /* Set by the reader, and never sent: the name of a field that it does not know. */
     kw_span unknown_field;
 } kw_message;

@@ -8,8 +8,8 @@
 /*
  * ROW(identifier, name, OpenSSL's aliases, signature, key exchange, cipher).
  *
- * The last three rows have no key type in the core. They are here so that in all-keys mode their
- * private operations are refused, or logged, instead of running in software unnoticed.
+ * The rows from RSA-PSS on have no key type in the core. They are here so that in all-keys mode
+ * their private operations are refused, or logged, instead of running in software unnoticed.
  */
 #define KW_ALGORITHMS(ROW)                                                                         \
     ROW(ec, "EC", ":id-ecPublicKey:1.2.840.10045.2.1", "ECDSA", "ECDH", "")                        \
@@ -18,7 +18,10 @@
     ROW(x25519, "X25519", ":1.3.101.110", "", "X25519", "")                                        \
     ROW(rsa_pss, "RSA-PSS", ":RSASSA-PSS:1.2.840.113549.1.1.10", "RSA", "", "")                    \
     ROW(ed448, "ED448", ":1.3.101.113", "ED448", "", "")                                           \
-    ROW(x448, "X448", ":1.3.101.111", "", "X448", "")
+    ROW(x448, "X448", ":1.3.101.111", "", "X448", "")                                              \
+    ROW(dh, "DH", ":dhKeyAgreement:1.2.840.113549.1.3.1", "", "DH", "")                            \
+    ROW(dsa, "DSA", ":dsaEncryption:1.2.840.10040.4.1", "DSA", "", "")                             \
+    ROW(sm2, "SM2", ":1.2.156.10197.1.301", "SM2", "", "SM2")
 
 /*
  * Our keys ask for operations by a name that no other provider has. Under the standard name OpenSSL

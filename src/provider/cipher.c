@@ -50,7 +50,9 @@ static kw_status describe_oaep(const kw_context *self, kw_request *request)
 static kw_status describe(const kw_context *self, kw_request *request)
 {
     int mode = 0;
+    unsigned implicit_rejection = 1;
     OSSL_PARAM params[] = {
+        OSSL_PARAM_uint(KW_PARAM_IMPLICIT_REJECTION, &implicit_rejection),
         OSSL_PARAM_int(OSSL_ASYM_CIPHER_PARAM_PAD_MODE, &mode),
         OSSL_PARAM_uint64(OSSL_ASYM_CIPHER_PARAM_TLS_CLIENT_VERSION, &request->tls_client_version),
         OSSL_PARAM_uint64(OSSL_ASYM_CIPHER_PARAM_TLS_NEGOTIATED_VERSION,
@@ -60,6 +62,7 @@ static kw_status describe(const kw_context *self, kw_request *request)
 
     if (EVP_PKEY_CTX_get_params(self->shadow, params) != 1)
         return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot read the cipher's parameters");
+    request->explicit_rejection = implicit_rejection == 0;
     kw_status status = kw_padding_from_openssl(mode, &request->padding);
     if (status == KW_OK && request->padding == KW_PADDING_OAEP)
         status = describe_oaep(self, request);
@@ -80,7 +83,7 @@ static int decrypt_data(void *context, uint8_t *output, size_t *size, size_t cap
         return 1;
     }
     kw_status status = kw_context_check_room(longest, capacity);
-    if (status == KW_OK)
+    if (status == KW_OK && self->key->algorithm == &kw_algorithm_rsa)
         status = describe(self, &request);
     if (status == KW_OK)
         status = kw_provider_key_operate(self->key, &request, output, size, capacity);
@@ -88,23 +91,27 @@ static int decrypt_data(void *context, uint8_t *output, size_t *size, size_t cap
 }
 
 /* The lists are the default provider's, and are static. */
-static const OSSL_PARAM *list_params(const OSSL_PARAM *(*list)(const EVP_ASYM_CIPHER *))
+static const OSSL_PARAM *list_params(const kw_context *self,
+                                     const OSSL_PARAM *(*of_context)(const EVP_PKEY_CTX *),
+                                     const OSSL_PARAM *(*of_method)(const EVP_ASYM_CIPHER *))
 {
-    EVP_ASYM_CIPHER *cipher = EVP_ASYM_CIPHER_fetch(kw_crypto_context(), "RSA", NULL);
-    const OSSL_PARAM *params = list(cipher);
+    if (self != NULL && self->shadow != NULL)
+        return of_context(self->shadow);
 
+    EVP_ASYM_CIPHER *cipher = EVP_ASYM_CIPHER_fetch(kw_crypto_context(), "RSA", NULL);
+    const OSSL_PARAM *params = of_method(cipher);
     EVP_ASYM_CIPHER_free(cipher);
     return params;
 }
 
-static const OSSL_PARAM *gettable([[maybe_unused]] void *context, [[maybe_unused]] void *provider)
+static const OSSL_PARAM *gettable(void *context, [[maybe_unused]] void *provider)
 {
-    return list_params(EVP_ASYM_CIPHER_gettable_ctx_params);
+    return list_params(context, EVP_PKEY_CTX_gettable_params, EVP_ASYM_CIPHER_gettable_ctx_params);
 }
 
-static const OSSL_PARAM *settable([[maybe_unused]] void *context, [[maybe_unused]] void *provider)
+static const OSSL_PARAM *settable(void *context, [[maybe_unused]] void *provider)
 {
-    return list_params(EVP_ASYM_CIPHER_settable_ctx_params);
+    return list_params(context, EVP_PKEY_CTX_settable_params, EVP_ASYM_CIPHER_settable_ctx_params);
 }
 
 static const OSSL_DISPATCH functions[] = {
@@ -122,4 +129,8 @@ static const OSSL_DISPATCH functions[] = {
     KW_DISPATCH_END,
 };
 
-const OSSL_ALGORITHM kw_ciphers[] = {KW_BOTH_NAMES("RSA", functions), {0}};
+const OSSL_ALGORITHM kw_ciphers[] = {
+    KW_BOTH_NAMES("RSA", functions),
+    KW_BOTH_NAMES("SM2", functions),
+    {0},
+};

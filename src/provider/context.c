@@ -44,6 +44,10 @@ void *kw_context_duplicate(void *context)
 
     if (copy == NULL)
         return NULL;
+    *copy = *self;
+    copy->shadow = NULL;
+    copy->message = NULL;
+    copy->hash = NULL;
     copy->key = kw_provider_key_share(self->key);
     copy->peer = kw_provider_key_share(self->peer);
 

@@ -42,8 +42,6 @@ static kw_status agree(const kw_context *self, uint8_t *secret, size_t *size, si
     kw_request request = {.operation = KW_DERIVE};
     uint8_t *point = NULL;
 
-    if (self->peer == NULL || !self->peer->has_public)
-        return kw_fail(KW_ERROR_INVALID, "the peer's public key is not set");
     request.input.size = EVP_PKEY_get1_encoded_public_key(self->peer->public, &point);
     request.input.data = point;
 
@@ -101,8 +99,8 @@ static kw_status derive_ecdh(const kw_context *self, uint8_t *output, size_t *si
     kw_status status = read_kdf(self, &kdf);
     bool has_kdf = kdf.name[0] != '\0';
 
-    if (status == KW_OK && has_kdf)
-        status = kw_context_check_room(*size, capacity);
+    if (status == KW_OK)
+        status = kw_context_check_room(has_kdf ? *size : 1, capacity);
     if (status == KW_OK)
         status = agree(self, secret, &secret_size, sizeof(secret));
     if (status == KW_OK && has_kdf) {
@@ -123,6 +121,9 @@ static int derive(void *context, uint8_t *output, size_t *size, size_t capacity)
         *size = capacity;
         return EVP_PKEY_derive(self->shadow, output, size);
     }
+    if (self->peer == NULL || !self->peer->has_public)
+        return kw_provider_quiet_result(
+            self->provider, kw_fail(KW_ERROR_INVALID, "the peer's public key is not set"));
     if (self->key->algorithm == &kw_algorithm_ec) {
         if (EVP_PKEY_derive(self->shadow, NULL, size) != 1)
             return 0;
@@ -139,23 +140,27 @@ static int derive(void *context, uint8_t *output, size_t *size, size_t capacity)
 }
 
 /* The lists are the default provider's, and are static. */
-static const OSSL_PARAM *list_params(const OSSL_PARAM *(*list)(const EVP_KEYEXCH *))
+static const OSSL_PARAM *list_params(const kw_context *self,
+                                     const OSSL_PARAM *(*of_context)(const EVP_PKEY_CTX *),
+                                     const OSSL_PARAM *(*of_method)(const EVP_KEYEXCH *))
 {
-    EVP_KEYEXCH *exchange = EVP_KEYEXCH_fetch(kw_crypto_context(), "ECDH", NULL);
-    const OSSL_PARAM *params = list(exchange);
+    if (self != NULL && self->shadow != NULL)
+        return of_context(self->shadow);
 
+    EVP_KEYEXCH *exchange = EVP_KEYEXCH_fetch(kw_crypto_context(), "ECDH", NULL);
+    const OSSL_PARAM *params = of_method(exchange);
     EVP_KEYEXCH_free(exchange);
     return params;
 }
 
-static const OSSL_PARAM *gettable([[maybe_unused]] void *context, [[maybe_unused]] void *provider)
+static const OSSL_PARAM *gettable(void *context, [[maybe_unused]] void *provider)
 {
-    return list_params(EVP_KEYEXCH_gettable_ctx_params);
+    return list_params(context, EVP_PKEY_CTX_gettable_params, EVP_KEYEXCH_gettable_ctx_params);
 }
 
-static const OSSL_PARAM *settable([[maybe_unused]] void *context, [[maybe_unused]] void *provider)
+static const OSSL_PARAM *settable(void *context, [[maybe_unused]] void *provider)
 {
-    return list_params(EVP_KEYEXCH_settable_ctx_params);
+    return list_params(context, EVP_PKEY_CTX_settable_params, EVP_KEYEXCH_settable_ctx_params);
 }
 
 #define COMMON_FUNCTIONS                                                                           \
@@ -166,7 +171,7 @@ static const OSSL_PARAM *settable([[maybe_unused]] void *context, [[maybe_unused
         KW_DISPATCH(KEYEXCH_SET_PEER, keyexch_set_peer, set_peer),                                 \
         KW_DISPATCH(KEYEXCH_DERIVE, keyexch_derive, derive)
 
-static const OSSL_DISPATCH ecdh_functions[] = {
+static const OSSL_DISPATCH tunable_functions[] = {
     COMMON_FUNCTIONS,
     KW_DISPATCH(KEYEXCH_GET_CTX_PARAMS, keyexch_get_ctx_params, kw_context_get_params),
     KW_DISPATCH(KEYEXCH_GETTABLE_CTX_PARAMS, keyexch_gettable_ctx_params, gettable),
@@ -175,11 +180,12 @@ static const OSSL_DISPATCH ecdh_functions[] = {
     KW_DISPATCH_END,
 };
 
-static const OSSL_DISPATCH montgomery_functions[] = {COMMON_FUNCTIONS, KW_DISPATCH_END};
+static const OSSL_DISPATCH plain_functions[] = {COMMON_FUNCTIONS, KW_DISPATCH_END};
 
 const OSSL_ALGORITHM kw_exchanges[] = {
-    KW_BOTH_NAMES("ECDH", ecdh_functions),
-    KW_BOTH_NAMES("X25519", montgomery_functions),
-    KW_BOTH_NAMES("X448", montgomery_functions),
+    KW_BOTH_NAMES("ECDH", tunable_functions),
+    KW_BOTH_NAMES("DH", tunable_functions),
+    KW_BOTH_NAMES("X25519", plain_functions),
+    KW_BOTH_NAMES("X448", plain_functions),
     {0},
 };

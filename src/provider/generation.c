@@ -175,7 +175,7 @@ void *kw_generation_run(void *genctx, OSSL_CALLBACK *cb, void *cbarg)
         status = make_parameters(self, key);
     if (status == KW_OK && self->wants_key) {
         status = make_in_backend(self, key);
-        if (status == KW_ERROR_UNSUPPORTED && self->algorithm->has_group)
+        if (status == KW_ERROR_KEY_TYPE && self->algorithm->has_group)
             status = make_in_process(key);
     }
     if (kw_provider_result(self->provider, status))

@@ -83,6 +83,7 @@ static const OSSL_ITEM *get_reason_strings(void *provider)
         {KW_ERROR_LIMIT, "limit reached"},
         {KW_ERROR_FILE, "file error"},
         {KW_ERROR_DECRYPT, "decryption failed"},
+        {KW_ERROR_KEY_TYPE, "key type not supported"},
         {0, NULL},
     };
 

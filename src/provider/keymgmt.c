@@ -35,7 +35,7 @@ static int has(const void *keydata, int selection)
     if (key == NULL)
         return 0;
     if (selects(selection, OSSL_KEYMGMT_SELECT_DOMAIN_PARAMETERS) &&
-        key->algorithm == &kw_algorithm_ec && EVP_PKEY_missing_parameters(key->public))
+        EVP_PKEY_missing_parameters(key->public))
         return 0;
     return (key->secret != NULL || !selects(selection, OSSL_KEYMGMT_SELECT_PRIVATE_KEY)) &&
            (key->has_public || !selects(selection, OSSL_KEYMGMT_SELECT_PUBLIC_KEY));
@@ -53,23 +53,23 @@ static int match(const void *first, const void *second, int selection)
     return EVP_PKEY_parameters_eq(a, b) == 1;
 }
 
-/* A holder checks that the parts agree when it takes a key, so here only an ordinary key's can
- * fail. */
+/* A sealed key's private part was checked by its holder, when it took the key. */
 static int validate(const void *keydata, int selection, int depth)
 {
     const kw_provider_key *key = keydata;
     bool quick = depth == OSSL_KEYMGMT_VALIDATE_QUICK_CHECK;
-    const kw_keyfile *file = NULL;
-    EVP_PKEY_CTX *check = kw_provider_key_context(key);
+    EVP_PKEY *ordinary = kw_secret_ordinary(key->secret);
+    EVP_PKEY_CTX *check = ordinary != NULL
+                              ? EVP_PKEY_CTX_new_from_pkey(kw_crypto_context(), ordinary, NULL)
+                              : kw_provider_key_context(key);
     bool valid = check != NULL && has(key, selection);
 
     if (valid && selects(selection, OSSL_KEYMGMT_SELECT_DOMAIN_PARAMETERS))
         valid = (quick ? EVP_PKEY_param_check_quick(check) : EVP_PKEY_param_check(check)) == 1;
     if (valid && selects(selection, OSSL_KEYMGMT_SELECT_PUBLIC_KEY))
         valid = (quick ? EVP_PKEY_public_check_quick(check) : EVP_PKEY_public_check(check)) == 1;
-    if (valid && selects(selection, OSSL_KEYMGMT_SELECT_PRIVATE_KEY) &&
-        kw_secret_is_ordinary(key->secret))
-        valid = kw_provider_result(key->provider, kw_secret_file(key->secret, &file));
+    if (valid && selects(selection, OSSL_KEYMGMT_SELECT_PRIVATE_KEY) && ordinary != NULL)
+        valid = EVP_PKEY_pairwise_check(check) == 1;
     EVP_PKEY_CTX_free(check);
     return valid;
 }

@@ -37,35 +37,21 @@ static kw_status keep_if_ok(kw_status status, kw_secret **secret)
     return status;
 }
 
-static kw_status import(const kw_secret *secret, kw_keyfile **file)
+static kw_status import(const kw_secret *secret, kw_backend *backend, kw_key **held)
 {
-    kw_backend *backend = NULL;
     kw_buffer private_key = {0};
+    kw_buffer public_key = {0};
     kw_key_spec spec;
     kw_status status = kw_key_spec_of(secret->ordinary, &spec);
 
     if (status != KW_OK)
         return kw_fail_within(status, "in all-keys mode every private key goes to the backend");
-    status = kw_provider_backend(secret->provider, &backend);
+    status = kw_crypto_encode_private(secret->ordinary, &private_key);
     if (status == KW_OK)
-        status = kw_crypto_encode_private(secret->ordinary, &private_key);
-    if (status == KW_OK)
-        status = kw_backend_import(backend, kw_buffer_span(&private_key), &usual_terms, file);
+        status = kw_backend_import(backend, kw_buffer_span(&private_key), &usual_terms, held,
+                                   &public_key);
     kw_buffer_free(&private_key);
-    return status;
-}
-
-static kw_status ensure_file(kw_secret *secret)
-{
-    kw_keyfile *file = NULL;
-    kw_keyfile *none = NULL;
-
-    if (secret->file != NULL)
-        return KW_OK;
-    kw_status status =
-        secret->ordinary != NULL ? import(secret, &file) : kw_key_seal(secret->held, &file);
-    if (status == KW_OK && !atomic_compare_exchange_strong(&secret->file, &none, file))
-        kw_keyfile_free(file);
+    kw_buffer_free(&public_key);
     return status;
 }
 
@@ -77,13 +63,27 @@ static kw_status ensure_held(kw_secret *secret)
 
     if (secret->held != NULL)
         return KW_OK;
-    kw_status status = ensure_file(secret);
+    kw_status status = kw_provider_backend(secret->provider, &backend);
     if (status == KW_OK)
-        status = kw_provider_backend(secret->provider, &backend);
-    if (status == KW_OK)
-        status = kw_backend_load(backend, secret->file, &held);
+        status = secret->ordinary != NULL ? import(secret, backend, &held)
+                                          : kw_backend_load(backend, secret->file, &held);
     if (status == KW_OK && !atomic_compare_exchange_strong(&secret->held, &none, held))
         kw_key_unload(held);
+    return status;
+}
+
+static kw_status ensure_file(kw_secret *secret)
+{
+    kw_keyfile *file = NULL;
+    kw_keyfile *none = NULL;
+
+    if (secret->file != NULL)
+        return KW_OK;
+    kw_status status = ensure_held(secret);
+    if (status == KW_OK)
+        status = kw_key_seal(secret->held, &file);
+    if (status == KW_OK && !atomic_compare_exchange_strong(&secret->file, &none, file))
+        kw_keyfile_free(file);
     return status;
 }
 
@@ -149,9 +149,9 @@ EVP_PKEY *kw_secret_local(const kw_secret *secret)
     return secret != NULL && secret->local ? secret->ordinary : NULL;
 }
 
-bool kw_secret_is_ordinary(const kw_secret *secret)
+EVP_PKEY *kw_secret_ordinary(const kw_secret *secret)
 {
-    return secret != NULL && secret->ordinary != NULL && !secret->local;
+    return secret != NULL ? secret->ordinary : NULL;
 }
 
 kw_secret *kw_secret_share(kw_secret *secret)
@@ -180,7 +180,7 @@ static kw_status check_usable(const kw_secret *secret)
     if (!secret->local)
         return KW_OK;
     bool named = EVP_PKEY_get_group_name(secret->ordinary, group, sizeof(group), NULL) == 1;
-    return kw_fail(KW_ERROR_UNSUPPORTED,
+    return kw_fail(KW_ERROR_KEY_TYPE,
                    "%s keys are not supported by backend %s: this one was made in process for key "
                    "agreement alone, and can neither sign nor be written",
                    named ? group : EVP_PKEY_get0_type_name(secret->ordinary),

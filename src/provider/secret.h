@@ -28,8 +28,8 @@ kw_status kw_secret_from_local(kw_provider *provider, EVP_PKEY *private, kw_secr
 /* The key of kw_secret_from_local, borrowed, and NULL for every other secret. */
 EVP_PKEY *kw_secret_local(const kw_secret *secret);
 
-/* True for the secrets of kw_secret_from_ordinary alone. */
-bool kw_secret_is_ordinary(const kw_secret *secret);
+/* The key of either of those two functions, borrowed, and NULL for every other secret. */
+EVP_PKEY *kw_secret_ordinary(const kw_secret *secret);
 
 /* Both accept NULL. */
 kw_secret *kw_secret_share(kw_secret *secret);

@@ -5,6 +5,7 @@
 
 #include <openssl/core_names.h>
 #include <openssl/rsa.h>
+#include <string.h>
 
 /* RSA_PSS_SALTLEN_AUTO_DIGEST_MAX, from OpenSSL 3.1. */
 #define SALT_DIGEST_OR_LESS (-4)
@@ -83,11 +84,14 @@ static kw_status describe_rsa(const kw_context *self, kw_request *request)
     return status;
 }
 
-static kw_status check_ecdsa(const kw_context *self, const kw_request *request)
+static kw_status describe_ecdsa(const kw_context *self, kw_request *request)
 {
     size_t expected = 0;
     OSSL_PARAM params[] = {
         OSSL_PARAM_size_t(OSSL_SIGNATURE_PARAM_DIGEST_SIZE, &expected),
+        OSSL_PARAM_utf8_string(OSSL_SIGNATURE_PARAM_DIGEST, request->digest,
+                               KW_DIGEST_NAME_SIZE - 1),
+        OSSL_PARAM_uint64(KW_PARAM_NONCE_TYPE, &request->nonce_type),
         OSSL_PARAM_END,
     };
 
@@ -112,14 +116,41 @@ static int sign(void *context, uint8_t *signature, size_t *size, size_t capacity
         *size = longest;
         return 1;
     }
+    memcpy(request.instance, self->instance, sizeof(request.instance));
+    request.context = (kw_span){self->context_string, self->context_size};
+
     kw_status status = kw_context_check_room(longest, capacity);
     if (status == KW_OK && algorithm == &kw_algorithm_ec)
-        status = check_ecdsa(self, &request);
+        status = describe_ecdsa(self, &request);
     if (status == KW_OK && (algorithm == &kw_algorithm_rsa || algorithm == &kw_algorithm_rsa_pss))
         status = describe_rsa(self, &request);
     if (status == KW_OK)
         status = kw_provider_key_operate(self->key, &request, signature, size, capacity);
     return kw_provider_result(self->provider, status);
+}
+
+/* Keeps the parameters that the shadow has taken and will not give back. */
+static bool note_variant(kw_context *self, const OSSL_PARAM params[])
+{
+    const OSSL_PARAM *instance = OSSL_PARAM_locate_const(params, KW_PARAM_INSTANCE);
+    const OSSL_PARAM *string = OSSL_PARAM_locate_const(params, KW_PARAM_CONTEXT);
+    char *name = self->instance;
+    void *bytes = self->context_string;
+
+    if ((instance == NULL && string == NULL) ||
+        OSSL_PARAM_locate_const(EVP_PKEY_CTX_settable_params(self->shadow), KW_PARAM_CONTEXT) ==
+            NULL)
+        return true;
+    return (instance == NULL ||
+            OSSL_PARAM_get_utf8_string(instance, &name, sizeof(self->instance))) &&
+           (string == NULL ||
+            OSSL_PARAM_get_octet_string(string, &bytes, sizeof(self->context_string),
+                                        &self->context_size));
+}
+
+static int set_params(void *context, const OSSL_PARAM params[])
+{
+    return kw_context_set_params(context, params) && note_variant(context, params);
 }
 
 /* Without a key, OpenSSL is starting the same context again, and so do we with the shadow. */
@@ -139,7 +170,7 @@ static int start_message(kw_context *self, const char *digest, kw_provider_key *
     int started = (signing ? EVP_DigestSignInit_ex : EVP_DigestVerifyInit_ex)(
         self->message, NULL, digest, kw_crypto_context(), NULL, public, params);
     self->shadow = EVP_MD_CTX_get_pkey_ctx(self->message);
-    return started == 1;
+    return started == 1 && note_variant(self, params);
 }
 
 static int message_sign_init(void *context, const char *digest, void *key,
@@ -264,7 +295,7 @@ static const OSSL_PARAM *list_params(const kw_context *self, const char *name, b
         KW_DISPATCH(SIGNATURE_DUPCTX, signature_dupctx, kw_context_duplicate),                     \
         KW_DISPATCH(SIGNATURE_GET_CTX_PARAMS, signature_get_ctx_params, kw_context_get_params),    \
         KW_DISPATCH(SIGNATURE_GETTABLE_CTX_PARAMS, signature_gettable_ctx_params, id##_gettable),  \
-        KW_DISPATCH(SIGNATURE_SET_CTX_PARAMS, signature_set_ctx_params, kw_context_set_params),    \
+        KW_DISPATCH(SIGNATURE_SET_CTX_PARAMS, signature_set_ctx_params, set_params),               \
         KW_DISPATCH(SIGNATURE_SETTABLE_CTX_PARAMS, signature_settable_ctx_params, id##_settable),  \
         KW_DISPATCH(SIGNATURE_DIGEST_VERIFY_INIT, signature_digest_verify_init,                    \
                     message_verify_init),                                                          \
@@ -275,6 +306,8 @@ static const OSSL_PARAM *list_params(const kw_context *self, const char *name, b
 SIGNATURE(ecdsa, "ECDSA", HASHED_FUNCTIONS);
 SIGNATURE(rsa, "RSA", HASHED_FUNCTIONS, RECOVERY_FUNCTIONS);
 SIGNATURE(ed25519, "ED25519", WHOLE_MESSAGE_FUNCTIONS);
+SIGNATURE(dsa, "DSA", HASHED_FUNCTIONS);
+SIGNATURE(sm2, "SM2", HASHED_FUNCTIONS);
 SIGNATURE(ed448, "ED448", WHOLE_MESSAGE_FUNCTIONS);
 
 const OSSL_ALGORITHM kw_signatures[] = {
@@ -282,5 +315,7 @@ const OSSL_ALGORITHM kw_signatures[] = {
     KW_BOTH_NAMES("RSA", rsa_functions),
     KW_BOTH_NAMES("ED25519", ed25519_functions),
     KW_BOTH_NAMES("ED448", ed448_functions),
+    KW_BOTH_NAMES("DSA", dsa_functions),
+    KW_BOTH_NAMES("SM2", sm2_functions),
     {0},
 };

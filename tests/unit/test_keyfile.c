@@ -135,7 +135,7 @@ START_TEST(key_type_names_round_trip_and_others_are_refused_by_name)
         ck_assert_str_eq(kw_key_spec_name(&spec, name), known[i]);
     }
     for (size_t i = 0; i < KW_COUNT(unknown); i++)
-        assert_fails(kw_key_spec_parse(unknown[i], &spec), KW_ERROR_UNSUPPORTED, unknown[i]);
+        assert_fails(kw_key_spec_parse(unknown[i], &spec), KW_ERROR_KEY_TYPE, unknown[i]);
 }
 END_TEST
 

@@ -1,9 +1,9 @@
 /* Keys sealed to a root on disk, and opened into this process. */
-#include "backends/inproc/operation.h"
 #include "backends/methods.h"
 
 #include "core/crypto.h"
 #include "core/root.h"
+#include "core/software.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +18,7 @@ typedef struct inproc_backend {
 typedef struct inproc_key {
     kw_key base;
     EVP_PKEY *private;
-    kw_buffer policy; /* of a generated key, until it is sealed */
+    kw_buffer policy; /* of a new key, until it is sealed */
 } inproc_key;
 
 static kw_status inproc_open(const kw_settings *settings, kw_backend **backend)
@@ -91,61 +91,61 @@ static kw_status finish_key(inproc_key *self, kw_status status, kw_key **key)
     return status;
 }
 
-static kw_status inproc_generate(kw_backend *backend, const kw_key_spec *spec,
-                                 const kw_key_terms *terms, kw_key **key, kw_buffer *public_key)
+/* Takes `private`, which is NULL if `status` is a failure. */
+static kw_status hold_new(EVP_PKEY *private, kw_status status, const kw_key_terms *terms,
+                          kw_key **key, kw_buffer *public_key)
 {
     inproc_key *self = calloc(1, sizeof(*self));
 
-    (void)backend;
-    if (self == NULL)
+    if (self == NULL) {
+        EVP_PKEY_free(private);
         return kw_fail_memory();
+    }
+    self->private = private;
     kw_buffer_append(&self->policy, terms->policy);
-
-    kw_status status = kw_buffer_status(&self->policy);
     if (status == KW_OK)
-        status = kw_key_spec_generate(spec, &self->private);
+        status = kw_buffer_status(&self->policy);
     if (status == KW_OK)
-        status = kw_crypto_encode_public(self->private, public_key);
+        status = kw_crypto_encode_public(private, public_key);
     return finish_key(self, status, key);
 }
 
-static kw_status seal(const kw_backend *backend, const EVP_PKEY *private, kw_span policy,
-                      kw_keyfile **file)
+static kw_status inproc_generate([[maybe_unused]] kw_backend *backend, const kw_key_spec *spec,
+                                 const kw_key_terms *terms, kw_key **key, kw_buffer *public_key)
 {
-    kw_buffer private_key = {0};
-    kw_buffer public_key = {0};
-    kw_root root;
-    kw_status status = read_root(backend, &root);
+    EVP_PKEY *private = NULL;
+    kw_status status = kw_key_spec_generate(spec, &private);
 
-    if (status == KW_OK)
-        status = kw_crypto_encode_private(private, &private_key);
-    if (status == KW_OK)
-        status = kw_crypto_encode_public(private, &public_key);
-    if (status == KW_OK)
-        status = kw_root_seal(&root, kw_buffer_span(&private_key), kw_buffer_span(&public_key),
-                              policy, file);
-    kw_root_wipe(&root);
-    kw_buffer_free(&private_key);
-    kw_buffer_free(&public_key);
-    return status;
+    return hold_new(private, status, terms, key, public_key);
 }
 
-static kw_status inproc_seal(kw_key *key, kw_keyfile **file)
-{
-    inproc_key *self = (inproc_key *)key;
-
-    return seal(key->backend, self->private, kw_buffer_span(&self->policy), file);
-}
-
-static kw_status inproc_import(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
-                               kw_keyfile **file)
+static kw_status inproc_import([[maybe_unused]] kw_backend *backend, kw_span private_key,
+                               const kw_key_terms *terms, kw_key **key, kw_buffer *public_key)
 {
     EVP_PKEY *private = NULL;
     kw_status status = kw_crypto_accept_private(private_key, &private);
 
+    return hold_new(private, status, terms, key, public_key);
+}
+
+static kw_status inproc_seal(kw_key *key, kw_keyfile **file)
+{
+    const inproc_key *self = (inproc_key *)key;
+    kw_buffer private_key = {0};
+    kw_buffer public_key = {0};
+    kw_root root;
+    kw_status status = read_root(key->backend, &root);
+
     if (status == KW_OK)
-        status = seal(backend, private, terms->policy, file);
-    EVP_PKEY_free(private);
+        status = kw_crypto_encode_private(self->private, &private_key);
+    if (status == KW_OK)
+        status = kw_crypto_encode_public(self->private, &public_key);
+    if (status == KW_OK)
+        status = kw_root_seal(&root, kw_buffer_span(&private_key), kw_buffer_span(&public_key),
+                              kw_buffer_span(&self->policy), file);
+    kw_root_wipe(&root);
+    kw_buffer_free(&private_key);
+    kw_buffer_free(&public_key);
     return status;
 }
 
@@ -169,7 +169,7 @@ static kw_status inproc_load(kw_backend *backend, const kw_keyfile *file, kw_key
 
 static kw_status inproc_operate(kw_key *key, const kw_request *request, kw_buffer *result)
 {
-    return kw_inproc_operate(((inproc_key *)key)->private, key->type, request, result);
+    return kw_software_operate(((inproc_key *)key)->private, key->type, request, result);
 }
 
 const kw_backend_methods kw_inproc_methods = {

@@ -1,9 +1,5 @@
 #include "backends/ipc/connection.h"
 
-#include "core/clock.h"
-#include "core/user.h"
-
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -54,44 +50,6 @@ static kw_status create_socket(kw_connection *connection)
     return KW_OK;
 }
 
-/* Connecting waits only while keyd's backlog is full, and SO_SNDTIMEO bounds that. */
-static kw_status connect_socket(int socket, const struct sockaddr_un *address, int64_t deadline)
-{
-    for (int64_t left = deadline - kw_clock_now(); left > 0; left = deadline - kw_clock_now()) {
-        struct timeval limit = {.tv_sec = left / 1000, .tv_usec = left % 1000 * 1000};
-
-        if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) == 0 &&
-            connect(socket, (const struct sockaddr *)address, sizeof(*address)) == 0)
-            return KW_OK;
-        if (errno == EACCES)
-            return kw_fail(KW_ERROR_DENIED,
-                           "cannot reach keyd at %s: %m; let this user enter the socket's folders",
-                           address->sun_path);
-        if (errno != EINTR && errno != EAGAIN)
-            return kw_fail(KW_ERROR_UNAVAILABLE, "%m");
-    }
-    return kw_fail(KW_ERROR_TIMEOUT, "timed out");
-}
-
-static kw_status check_server(int socket, const kw_endpoint *endpoint)
-{
-    char name[KW_USER_TEXT_SIZE];
-    struct ucred server;
-    socklen_t size = sizeof(server);
-
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &server, &size) != 0)
-        return kw_fail(KW_ERROR_DENIED, "cannot tell who answers at %s: %m",
-                       endpoint->address.sun_path);
-    if (server.uid == 0 || server.uid == geteuid() ||
-        (endpoint->has_user && server.uid == endpoint->user))
-        return KW_OK;
-    kw_user_name(server.uid, name);
-    return kw_fail(KW_ERROR_DENIED,
-                   "user %s answers at %s, and is not trusted with keys; if that is keyd's user, "
-                   "set `keyd_user = %s`",
-                   name, endpoint->address.sun_path, name);
-}
-
 static kw_status exchange(kw_channel *channel, const kw_message *request, int64_t deadline,
                           kw_message *reply)
 {
@@ -119,18 +77,15 @@ static kw_status open_connection(kw_connection *connection, const kw_endpoint *e
 
     kw_status status = create_socket(connection);
     if (status == KW_OK)
-        status = connect_socket(channel->socket, &endpoint->address, deadline);
-    if (status == KW_OK)
-        status = check_server(channel->socket, endpoint);
+        status = kw_endpoint_connect(endpoint, channel->socket, deadline);
     if (status == KW_OK)
         status = exchange(channel, &hello, deadline, &reply);
     if (status == KW_OK)
-        status = kw_message_to_status(&reply);
+        status = kw_endpoint_status(endpoint, &reply);
     if (status == KW_OK &&
         (reply.version < KW_PROTOCOL_OLDEST || reply.version > KW_PROTOCOL_NEWEST))
         status = kw_fail(KW_ERROR_CONFIG, "keyd chose a protocol version that we did not offer");
-    /* To callers, "unsupported" is about the key or the operation. */
-    return status == KW_ERROR_UNSUPPORTED ? KW_ERROR_CONFIG : status;
+    return status;
 }
 
 kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpoint,

@@ -2,16 +2,8 @@
 #ifndef KW_BACKENDS_IPC_CONNECTION_H
 #define KW_BACKENDS_IPC_CONNECTION_H
 
+#include "backends/ipc/endpoint.h"
 #include "protocol/channel.h"
-
-#include <sys/types.h>
-
-/* Where keyd is, and who may answer there besides root and the caller's own user. */
-typedef struct kw_endpoint {
-    struct sockaddr_un address;
-    bool has_user;
-    uid_t user;
-} kw_endpoint;
 
 /* Starts as KW_CONNECTION_CLOSED. */
 typedef struct kw_connection {

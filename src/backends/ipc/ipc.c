@@ -2,133 +2,55 @@
  * The client of keyd. A key is a number of our choosing and a key file. Whenever a connection does
  * not know the number, because it is new or keyd has restarted, we present the file again.
  */
-#include "backends/ipc/pool.h"
+#include "backends/ipc/turn.h"
 #include "backends/methods.h"
 
-#include "core/clock.h"
-#include "core/user.h"
 #include "protocol/counters.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-/* Making an RSA-8192 key, or checking an imported one, can take minutes. */
-#define SLOW_TIMEOUT_MS 600000
-#define FAIL_FAST_MS 1000
+#define SLOW_CONNECTIONS ((uint64_t)0xff << 56)
+/* keyd can also restart between presenting a key and using it. */
+#define PRESENTATIONS 3
 
 typedef struct ipc_backend {
     kw_backend base;
-    kw_endpoint endpoint;
-    int timeout_ms;
-    kw_pool *pool;
+    kw_client client;
     _Atomic uint64_t last_handle;
-    _Atomic int64_t fail_fast_until;
 } ipc_backend;
 
 typedef struct ipc_key {
     kw_key base;
     uint64_t handle;
-    /* The key file's DER. Until a generated key is sealed it has none, and one connection. */
-    kw_buffer *_Atomic file;
     _Atomic uint64_t connections; /* those that may know the handle */
+    /*
+     * What we present: the key file's DER or, until there is one, the request that imported the
+     * key. A generated key has neither until it is sealed, and so is tied to one connection.
+     */
+    kw_buffer *_Atomic file;
+    kw_buffer import;
 } ipc_key;
 
-/* The use of one connection for one operation, under one deadline. */
-typedef struct ipc_turn {
-    ipc_backend *backend;
-    kw_lease lease;
-    int timeout_ms;
-    int64_t deadline;
-    kw_message reply;
-} ipc_turn;
-
-static kw_status timed_out(const ipc_turn *self)
+static kw_client *client_of(kw_backend *backend)
 {
-    self->backend->fail_fast_until = kw_clock_now() + FAIL_FAST_MS;
-    return kw_fail(KW_ERROR_TIMEOUT,
-                   "timeout: keyd at %s did not answer within %d ms; check whether it is stopped "
-                   "or overloaded, or raise `timeout_ms`",
-                   self->backend->endpoint.address.sun_path, self->timeout_ms);
-}
-
-/* Follow with end_turn, also after a failure. */
-static kw_status begin_turn(kw_backend *base, uint64_t connections, ipc_turn *self)
-{
-    ipc_backend *backend = (ipc_backend *)base;
-    int64_t now = kw_clock_now();
-
-    *self = (ipc_turn){.backend = backend, .timeout_ms = backend->timeout_ms};
-    self->deadline = now + self->timeout_ms;
-    if (now < backend->fail_fast_until)
-        return kw_fail(
-            KW_ERROR_TIMEOUT,
-            "timeout: keyd at %s did not answer a moment ago, so operations fail at once "
-            "for a second; check whether it is stopped or overloaded",
-            backend->endpoint.address.sun_path);
-    if (kw_pool_take(backend->pool, connections, self->deadline, &self->lease) != KW_OK)
-        return timed_out(self);
-    return KW_OK;
-}
-
-static kw_status call(ipc_turn *self, const kw_message *request)
-{
-    kw_status status = kw_connection_call(self->lease.connection, &self->backend->endpoint, request,
-                                          self->deadline, &self->reply);
-
-    if (status == KW_ERROR_TIMEOUT)
-        return timed_out(self);
-    return status == KW_OK ? kw_message_to_status(&self->reply) : status;
-}
-
-static kw_status end_turn(ipc_turn *self, kw_status status)
-{
-    char message[KW_MESSAGE_SIZE];
-
-    if (self->lease.connection == NULL)
-        return status;
-    if (status == KW_OK) {
-        kw_pool_return(self->backend->pool, self->lease);
-        return KW_OK;
-    }
-    /* Returning a connection may send unloads, whose failure would replace our message. */
-    snprintf(message, sizeof(message), "%s", kw_error_message());
-    kw_pool_return(self->backend->pool, self->lease);
-    return kw_fail(status, "%s", message);
-}
-
-/* Only a keyd that has just answered is given the long timeout, so a frozen one is noticed soon. */
-static kw_status begin_slow_turn(kw_backend *backend, ipc_turn *self)
-{
-    kw_message request = kw_message_new("ping");
-    kw_status status = begin_turn(backend, KW_POOL_ANY, self);
-
-    if (status == KW_OK)
-        status = call(self, &request);
-    if (self->timeout_ms < SLOW_TIMEOUT_MS) {
-        self->deadline += SLOW_TIMEOUT_MS - self->timeout_ms;
-        self->timeout_ms = SLOW_TIMEOUT_MS;
-    }
-    return status;
+    return &((ipc_backend *)backend)->client;
 }
 
 static kw_status ipc_open(const kw_settings *settings, kw_backend **backend)
 {
-    const char *user = kw_settings_get(settings, KW_SETTING_KEYD_USER);
     ipc_backend *self = calloc(1, sizeof(*self));
 
     if (self == NULL)
         return kw_fail_memory();
-    self->endpoint.has_user = user != NULL;
+    self->client.for_quick = ~SLOW_CONNECTIONS;
+    self->client.for_slow = SLOW_CONNECTIONS;
 
-    kw_status status = kw_settings_get_timeout(settings, &self->timeout_ms);
+    kw_status status = kw_settings_get_timeout(settings, &self->client.timeout_ms);
     if (status == KW_OK)
-        status = kw_channel_address(kw_settings_get(settings, KW_SETTING_SOCKET),
-                                    &self->endpoint.address);
-    if (status == KW_OK && user != NULL && kw_user_find(user, &self->endpoint.user) != KW_OK)
-        status = kw_fail_within(KW_ERROR_CONFIG, "keyd_user");
+        status = kw_endpoint_from_settings(settings, &self->client.endpoint);
     if (status == KW_OK)
-        status = kw_pool_new(&self->pool);
+        status = kw_pool_new(&self->client.pool);
     if (status == KW_OK)
         *backend = &self->base;
     else
@@ -138,50 +60,38 @@ static kw_status ipc_open(const kw_settings *settings, kw_backend **backend)
 
 static void ipc_close(kw_backend *backend)
 {
-    kw_pool_free(((ipc_backend *)backend)->pool);
+    kw_pool_free(client_of(backend)->pool);
     free(backend);
+}
+
+/* Begins a turn, and makes a request that has no fields. */
+static kw_status ask(kw_backend *backend, const char *op, kw_turn *turn)
+{
+    kw_client *client = client_of(backend);
+    kw_message request = kw_message_new(op);
+    kw_status status = kw_turn_begin(client, client->for_quick, turn);
+
+    return status == KW_OK ? kw_turn_call(turn, &request) : status;
 }
 
 static kw_status ipc_describe(kw_backend *backend, kw_holder *holder)
 {
-    kw_message request = kw_message_new("describe");
-    ipc_turn turn;
-    kw_status status = begin_turn(backend, KW_POOL_ANY, &turn);
+    kw_turn turn;
+    kw_status status = ask(backend, "describe", &turn);
 
     if (status == KW_OK)
-        status = call(&turn, &request);
-    if (status == KW_OK)
         status = kw_message_to_holder(&turn.reply, holder);
-    return end_turn(&turn, status);
+    return kw_turn_end(&turn, status);
 }
 
 static kw_status ipc_count(kw_backend *backend, kw_counters *counters)
 {
-    kw_message request = kw_message_new("stats");
-    ipc_turn turn;
-    kw_status status = begin_turn(backend, KW_POOL_ANY, &turn);
+    kw_turn turn;
+    kw_status status = ask(backend, "stats", &turn);
 
-    if (status == KW_OK)
-        status = call(&turn, &request);
     if (status == KW_OK)
         status = kw_counters_read(turn.reply.data, counters);
-    return end_turn(&turn, status);
-}
-
-static kw_status ipc_import(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
-                            kw_keyfile **file)
-{
-    kw_message request = kw_message_new("import");
-    ipc_turn turn;
-    kw_status status = begin_slow_turn(backend, &turn);
-
-    request.data = private_key;
-    request.policy = terms->policy;
-    if (status == KW_OK)
-        status = call(&turn, &request);
-    if (status == KW_OK)
-        status = kw_keyfile_from_der(turn.reply.data, file);
-    return end_turn(&turn, status);
+    return kw_turn_end(&turn, status);
 }
 
 static ipc_key *new_key(kw_backend *backend)
@@ -221,14 +131,39 @@ static void ipc_unload(kw_key *base)
 {
     ipc_key *key = (ipc_key *)base;
 
-    kw_pool_unload(((ipc_backend *)base->backend)->pool, key->connections, key->handle);
+    kw_pool_unload(client_of(base->backend)->pool, key->connections, key->handle);
     free_file(key->file);
+    kw_buffer_free(&key->import);
     free(key);
 }
 
-/* Hands the key over, or frees it after a failure. */
-static kw_status finish_key(ipc_key *key, kw_status status, kw_key **result)
+/* Makes a request that gives this connection the key's handle. */
+static kw_status grant(kw_turn *turn, ipc_key *key, kw_message *request, bool slow)
 {
+    request->handle = key->handle;
+
+    kw_status status = slow ? kw_turn_call_slowly(turn, request) : kw_turn_call(turn, request);
+    if (status == KW_OK)
+        key->connections |= turn->lease.bit;
+    return status;
+}
+
+/* Makes a new key's first request, and appends the reply's data if there is an `output`. */
+static kw_status start_key(ipc_key *key, kw_status status, kw_message *request, bool slow,
+                           kw_key **result, kw_buffer *output)
+{
+    kw_client *client = client_of(key->base.backend);
+    kw_turn turn = {0};
+
+    if (status == KW_OK)
+        status = kw_turn_begin(client, slow ? client->for_slow : client->for_quick, &turn);
+    if (status == KW_OK)
+        status = grant(&turn, key, request, slow);
+    if (status == KW_OK && output != NULL) {
+        kw_buffer_append(output, turn.reply.data);
+        status = kw_buffer_status(output);
+    }
+    status = kw_turn_end(&turn, status);
     if (status == KW_OK)
         *result = &key->base;
     else
@@ -241,75 +176,73 @@ static kw_status ipc_generate(kw_backend *backend, const kw_key_spec *spec,
 {
     kw_message request = kw_message_from_spec(spec);
     ipc_key *key = new_key(backend);
-    ipc_turn turn;
 
     if (key == NULL)
         return kw_fail_memory();
-    request.handle = key->handle;
     request.policy = terms->policy;
-
-    kw_status status = spec->type->family == KW_FAMILY_RSA
-                           ? begin_slow_turn(backend, &turn)
-                           : begin_turn(backend, KW_POOL_ANY, &turn);
-    if (status == KW_OK)
-        status = call(&turn, &request);
-    if (status == KW_OK) {
-        key->connections = turn.lease.bit;
-        kw_buffer_append(public_key, turn.reply.data);
-        status = kw_buffer_status(public_key);
-    }
-    return finish_key(key, end_turn(&turn, status), result);
+    return start_key(key, KW_OK, &request, spec->type->family == KW_FAMILY_RSA, result, public_key);
 }
 
-static kw_status present(ipc_turn *turn, ipc_key *key)
+static kw_status ipc_import(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
+                            kw_key **result, kw_buffer *public_key)
 {
-    kw_message request = kw_message_new("load");
-    const kw_buffer *file = key->file;
+    kw_message request = kw_message_new("import");
+    ipc_key *key = new_key(backend);
 
-    if (file == NULL)
-        return kw_fail(
-            KW_ERROR_UNAVAILABLE,
-            "the generated key is gone: it was never written to a file, so it ended with "
-            "its connection to keyd (by a fork, a timeout or a restart); generate another");
-    request.handle = key->handle;
-    request.data = kw_buffer_span(file);
-
-    kw_status status = call(turn, &request);
-    if (status == KW_OK)
-        key->connections |= turn->lease.bit;
-    return status;
+    if (key == NULL)
+        return kw_fail_memory();
+    request.data = private_key;
+    request.policy = terms->policy;
+    kw_message_write(&request, &key->import);
+    return start_key(key, kw_buffer_status(&key->import), &request, true, result, public_key);
 }
 
 static kw_status ipc_load(kw_backend *backend, const kw_keyfile *file, kw_key **result)
 {
+    kw_message request = kw_message_new("load");
     ipc_key *key = new_key(backend);
-    ipc_turn turn = {0};
 
     if (key == NULL)
         return kw_fail_memory();
-    kw_status status = keep_file(key, kw_buffer_span(&file->der));
-    if (status == KW_OK)
-        status = begin_turn(backend, KW_POOL_ANY, &turn);
-    if (status == KW_OK)
-        status = present(&turn, key);
-    return finish_key(key, end_turn(&turn, status), result);
+    request.data = kw_buffer_span(&file->der);
+    return start_key(key, keep_file(key, request.data), &request, false, result, NULL);
 }
 
-/* Begins a turn and makes a request that names the key. */
-static kw_status call_with_key(ipc_key *key, kw_message *request, ipc_turn *turn)
+static kw_status present_again(kw_turn *turn, ipc_key *key)
 {
-    kw_status status =
-        begin_turn(key->base.backend, key->file != NULL ? KW_POOL_ANY : key->connections, turn);
+    kw_message request = kw_message_new("load");
+    const kw_buffer *file = key->file;
+
+    if (file != NULL) {
+        request.data = kw_buffer_span(file);
+        return grant(turn, key, &request, false);
+    }
+    if (key->import.size == 0)
+        return kw_fail(KW_ERROR_UNAVAILABLE,
+                       "the generated key is gone: it was never written to a file, so it did not "
+                       "outlive a fork, a timeout or its holder's restart; generate another");
+    kw_status status = kw_message_read(kw_buffer_span(&key->import), &request);
+    return status == KW_OK ? grant(turn, key, &request, true) : status;
+}
+
+/* Begins a turn, and makes a request that names the key. */
+static kw_status call_with_key(ipc_key *key, kw_message *request, kw_turn *turn)
+{
+    kw_client *client = client_of(key->base.backend);
+    bool tied = key->file == NULL && key->import.size == 0;
+    /* A new key is sealed where it is, since importing it again would check it again. */
+    bool stays = tied || kw_message_is(request, "seal");
+    kw_status status = kw_turn_begin(client, stays ? key->connections : client->for_quick, turn);
 
     if (status != KW_OK)
         return status;
     request->handle = key->handle;
-    status = (key->connections & turn->lease.bit) != 0 ? call(turn, request) : KW_ERROR_STALE;
-    /* More than once, since keyd can also restart between the load and the request. */
-    for (int tries = 0; status == KW_ERROR_STALE && tries < 3; tries++) {
-        status = present(turn, key);
+    status =
+        (key->connections & turn->lease.bit) != 0 ? kw_turn_call(turn, request) : KW_ERROR_STALE;
+    for (int tries = 0; status == KW_ERROR_STALE && tries < PRESENTATIONS; tries++) {
+        status = present_again(turn, key);
         if (status == KW_OK)
-            status = call(turn, request);
+            status = kw_turn_call(turn, request);
     }
     return status;
 }
@@ -319,28 +252,28 @@ static kw_status ipc_seal(kw_key *base, kw_keyfile **file)
     ipc_key *key = (ipc_key *)base;
     kw_message request = kw_message_new("seal");
     kw_status status = KW_OK;
-    ipc_turn turn = {0};
+    kw_turn turn = {0};
 
     if (key->file == NULL) {
         status = call_with_key(key, &request, &turn);
         if (status == KW_OK)
             status = keep_file(key, turn.reply.data);
     }
-    status = end_turn(&turn, status);
+    status = kw_turn_end(&turn, status);
     return status == KW_OK ? kw_keyfile_from_der(kw_buffer_span(key->file), file) : status;
 }
 
 static kw_status ipc_operate(kw_key *key, const kw_request *operation, kw_buffer *result)
 {
     kw_message request = kw_message_from_request(operation);
-    ipc_turn turn;
+    kw_turn turn;
     kw_status status = call_with_key((ipc_key *)key, &request, &turn);
 
     if (status == KW_OK) {
         kw_buffer_append(result, turn.reply.data);
         status = kw_buffer_status(result);
     }
-    return end_turn(&turn, status);
+    return kw_turn_end(&turn, status);
 }
 
 const kw_backend_methods kw_ipc_methods = {

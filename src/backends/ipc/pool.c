@@ -4,8 +4,17 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
+/* A thread that waits. Connections are handed to these in turn, so that none of them starves. */
+typedef struct waiter {
+    TAILQ_ENTRY(waiter) link;
+    uint64_t candidates;
+    pthread_cond_t served;
+    kw_lease lease;
+} waiter;
+
 struct kw_pool {
     LIST_ENTRY(kw_pool) link;
+    TAILQ_HEAD(, waiter) waiters;
     uint64_t busy;
     kw_connection connections[KW_POOL_SIZE];
     kw_buffer unloads[KW_POOL_SIZE]; /* handles that wait for a busy connection */
@@ -13,7 +22,6 @@ struct kw_pool {
 
 /* One lock for all pools, so that fork has one to take. It is never held across I/O. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t returned = PTHREAD_COND_INITIALIZER;
 static LIST_HEAD(, kw_pool) pools = LIST_HEAD_INITIALIZER(pools);
 
 static pthread_once_t watch_once = PTHREAD_ONCE_INIT;
@@ -40,8 +48,8 @@ static void after_fork_in_child(void)
             kw_buffer_clear(&pool->unloads[i]);
         }
         pool->busy = 0;
+        TAILQ_INIT(&pool->waiters);
     }
-    pthread_cond_init(&returned, NULL);
     pthread_mutex_unlock(&lock);
 }
 
@@ -58,6 +66,7 @@ kw_status kw_pool_new(kw_pool **pool)
         return kw_fail_memory();
     for (int i = 0; i < KW_POOL_SIZE; i++)
         (*pool)->connections[i] = KW_CONNECTION_CLOSED;
+    TAILQ_INIT(&(*pool)->waiters);
     pthread_mutex_lock(&lock);
     LIST_INSERT_HEAD(&pools, *pool, link);
     pthread_mutex_unlock(&lock);
@@ -88,18 +97,41 @@ static kw_lease lend_first(kw_pool *pool, uint64_t connections)
     return lease;
 }
 
-kw_status kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease)
+/* Needs the lock. The lease is empty if the deadline came first. */
+static kw_lease wait_in_line(kw_pool *pool, uint64_t candidates, int64_t deadline)
 {
     struct timespec until = {.tv_sec = deadline / 1000, .tv_nsec = deadline % 1000 * 1000000};
+    waiter self = {.candidates = candidates, .served = PTHREAD_COND_INITIALIZER};
     int error = 0;
 
+    TAILQ_INSERT_TAIL(&pool->waiters, &self, link);
+    while (self.lease.connection == NULL && error == 0)
+        error = pthread_cond_clockwait(&self.served, &lock, CLOCK_MONOTONIC, &until);
+    TAILQ_REMOVE(&pool->waiters, &self, link);
+    pthread_cond_destroy(&self.served);
+    return self.lease;
+}
+
+bool kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease)
+{
     pthread_mutex_lock(&lock);
-    while ((candidates & ~pool->busy) == 0 && error == 0)
-        error = pthread_cond_clockwait(&returned, &lock, CLOCK_MONOTONIC, &until);
-    if (error == 0)
-        *lease = lend_first(pool, candidates & ~pool->busy);
+    uint64_t idle = candidates & ~pool->busy;
+    *lease = idle != 0 ? lend_first(pool, idle) : wait_in_line(pool, candidates, deadline);
     pthread_mutex_unlock(&lock);
-    return error == 0 ? KW_OK : kw_fail(KW_ERROR_TIMEOUT, "timed out");
+    return lease->connection != NULL;
+}
+
+/* Needs the lock. */
+static void pass_on(kw_pool *pool, kw_lease lease)
+{
+    for (waiter *next = TAILQ_FIRST(&pool->waiters); next != NULL; next = TAILQ_NEXT(next, link)) {
+        if (next->lease.connection == NULL && (next->candidates & lease.bit) != 0) {
+            next->lease = lease;
+            pthread_cond_signal(&next->served);
+            return;
+        }
+    }
+    pool->busy &= ~lease.bit;
 }
 
 void kw_pool_return(kw_pool *pool, kw_lease lease)
@@ -120,8 +152,7 @@ void kw_pool_return(kw_pool *pool, kw_lease lease)
         kw_buffer_free(&handles);
         pthread_mutex_lock(&lock);
     }
-    pool->busy &= ~lease.bit;
-    pthread_cond_broadcast(&returned);
+    pass_on(pool, lease);
     pthread_mutex_unlock(&lock);
 }
 

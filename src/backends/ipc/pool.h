@@ -9,7 +9,6 @@
 
 /* A set of connections is a uint64_t with a bit for each. */
 #define KW_POOL_SIZE 64
-#define KW_POOL_ANY UINT64_MAX
 
 typedef struct kw_pool kw_pool;
 
@@ -21,8 +20,8 @@ typedef struct kw_lease {
 kw_status kw_pool_new(kw_pool **pool);
 void kw_pool_free(kw_pool *pool);
 
-/* Lends the first idle connection in `candidates`, waiting for one until the deadline. */
-kw_status kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease);
+/* Lends the first idle connection in `candidates`, or false if none is by the deadline. */
+bool kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease);
 
 /* Also wipes the last reply. */
 void kw_pool_return(kw_pool *pool, kw_lease lease);

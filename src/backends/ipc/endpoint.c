@@ -1,0 +1,79 @@
+#include "backends/ipc/endpoint.h"
+
+#include "core/clock.h"
+#include "core/user.h"
+#include "protocol/channel.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+kw_status kw_endpoint_from_settings(const kw_settings *settings, kw_endpoint *endpoint)
+{
+    const char *path = kw_settings_get(settings, KW_SETTING_SOCKET);
+    const char *user = kw_settings_get(settings, KW_SETTING_KEYD_USER);
+
+    *endpoint = (kw_endpoint){.has_user = user != NULL};
+    snprintf(endpoint->title, sizeof(endpoint->title), "keyd at %s", path);
+    if (user != NULL && kw_user_find(user, &endpoint->user) != KW_OK)
+        return kw_fail_within(KW_ERROR_CONFIG, "keyd_user");
+    return kw_channel_address(path, &endpoint->address);
+}
+
+/* Connecting waits only while keyd's backlog is full, and SO_SNDTIMEO bounds that. */
+static kw_status connect_socket(int socket, const struct sockaddr_un *address, int64_t deadline)
+{
+    for (int64_t left = deadline - kw_clock_now(); left > 0; left = deadline - kw_clock_now()) {
+        struct timeval limit = {.tv_sec = left / 1000, .tv_usec = left % 1000 * 1000};
+
+        if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) == 0 &&
+            connect(socket, (const struct sockaddr *)address, sizeof(*address)) == 0)
+            return KW_OK;
+        if (errno == EACCES)
+            return kw_fail(KW_ERROR_DENIED,
+                           "cannot reach keyd at %s: %m; let this user enter the socket's folders",
+                           address->sun_path);
+        if (errno != EINTR && errno != EAGAIN)
+            return kw_fail(KW_ERROR_UNAVAILABLE, "%m");
+    }
+    return kw_fail(KW_ERROR_TIMEOUT, "timed out");
+}
+
+static kw_status check_server(int socket, const kw_endpoint *endpoint)
+{
+    char name[KW_USER_TEXT_SIZE];
+    struct ucred server;
+    socklen_t size = sizeof(server);
+
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &server, &size) != 0)
+        return kw_fail(KW_ERROR_DENIED, "cannot tell who answers at %s: %m",
+                       endpoint->address.sun_path);
+    if (server.uid == 0 || server.uid == geteuid() ||
+        (endpoint->has_user && server.uid == endpoint->user))
+        return KW_OK;
+    kw_user_name(server.uid, name);
+    return kw_fail(KW_ERROR_DENIED,
+                   "user %s answers at %s, and is not trusted with keys; if that is keyd's user, "
+                   "set `keyd_user = %s`",
+                   name, endpoint->address.sun_path, name);
+}
+
+kw_status kw_endpoint_connect(const kw_endpoint *endpoint, int socket, int64_t deadline)
+{
+    kw_status status = connect_socket(socket, &endpoint->address, deadline);
+
+    return status == KW_OK ? check_server(socket, endpoint) : status;
+}
+
+kw_status kw_endpoint_status([[maybe_unused]] const kw_endpoint *endpoint, const kw_message *reply)
+{
+    kw_status status = kw_message_to_status(reply);
+    const char *reason = kw_error_message();
+
+    if (status == KW_OK)
+        return KW_OK;
+    bool from_backend = strncmp(reason, "backend ", strlen("backend ")) == 0;
+    return kw_fail(status, "%s %s", from_backend ? "keyd's" : "keyd says:", reason);
+}

@@ -1,0 +1,38 @@
+/* A client of one keyd, and its use of one connection for one operation, under one deadline. */
+#ifndef KW_BACKENDS_IPC_TURN_H
+#define KW_BACKENDS_IPC_TURN_H
+
+#include "backends/ipc/pool.h"
+
+/* Threads may share one. */
+typedef struct kw_client {
+    kw_endpoint endpoint;
+    int timeout_ms;
+    kw_pool *pool;
+    /* Sets of connections. Slow requests have their own, so that they hold up nothing else. */
+    uint64_t for_quick;
+    uint64_t for_slow;
+    _Atomic int64_t fail_fast_until;
+} kw_client;
+
+typedef struct kw_turn {
+    kw_client *client;
+    kw_lease lease;
+    int timeout_ms;
+    int64_t deadline;
+    kw_message reply; /* to the latest call; valid until the next, or the end of the turn */
+} kw_turn;
+
+/* Takes one of `connections`. Follow with kw_turn_end, also after a failure. */
+kw_status kw_turn_begin(kw_client *client, uint64_t connections, kw_turn *turn);
+
+/* Gives the reply's status. */
+kw_status kw_turn_call(kw_turn *turn, const kw_message *request);
+
+/* The same, with time to make or check the largest key. */
+kw_status kw_turn_call_slowly(kw_turn *turn, const kw_message *request);
+
+/* Returns `status`. Accepts a turn that is still {0}. */
+kw_status kw_turn_end(kw_turn *turn, kw_status status);
+
+#endif

@@ -1,0 +1,159 @@
+#include "core/software.h"
+
+#include "core/crypto.h"
+
+#include <openssl/core_names.h>
+
+/* OpenSSL's parameters for a request, and the values that they point to. */
+typedef struct parameters {
+    OSSL_PARAM list[12];
+    size_t count;
+    kw_request request;
+    int mode;
+    int salt_length;
+    unsigned implicit_rejection;
+} parameters;
+
+static void add(parameters *params, OSSL_PARAM param)
+{
+    params->list[params->count++] = param;
+}
+
+static void add_name(parameters *params, const char *key, char *name)
+{
+    if (name[0] != '\0')
+        add(params, OSSL_PARAM_construct_utf8_string(key, name, 0));
+}
+
+static void add_bytes(parameters *params, const char *key, kw_span bytes)
+{
+    if (bytes.size > 0)
+        add(params, OSSL_PARAM_construct_octet_string(key, (void *)bytes.data, bytes.size));
+}
+
+static void add_number(parameters *params, const char *key, uint64_t *number)
+{
+    if (*number != 0)
+        add(params, OSSL_PARAM_construct_uint64(key, number));
+}
+
+/* Signatures and ciphers use the same names for the parameters that they share. */
+static const OSSL_PARAM *build(const kw_request *original, parameters *params)
+{
+    kw_request *request = &params->request;
+
+    *params = (parameters){
+        .request = *original,
+        .mode = kw_padding_to_openssl(original->padding),
+        .salt_length = (int)original->salt_length,
+    };
+    if (request->padding != KW_PADDING_ABSENT)
+        add(params, OSSL_PARAM_construct_int(OSSL_PKEY_PARAM_PAD_MODE, &params->mode));
+    if (request->padding != KW_PADDING_ABSENT || request->nonce_type != 0)
+        add_name(params, OSSL_PKEY_PARAM_DIGEST, request->digest);
+    add_name(params, OSSL_PKEY_PARAM_MGF1_DIGEST, request->mgf1_digest);
+    if (request->padding == KW_PADDING_PSS)
+        add(params,
+            OSSL_PARAM_construct_int(OSSL_SIGNATURE_PARAM_PSS_SALTLEN, &params->salt_length));
+    add_bytes(params, OSSL_ASYM_CIPHER_PARAM_OAEP_LABEL, request->label);
+    add_number(params, OSSL_ASYM_CIPHER_PARAM_TLS_CLIENT_VERSION, &request->tls_client_version);
+    add_number(params, OSSL_ASYM_CIPHER_PARAM_TLS_NEGOTIATED_VERSION,
+               &request->tls_negotiated_version);
+    add_number(params, KW_PARAM_NONCE_TYPE, &request->nonce_type);
+    add_name(params, KW_PARAM_INSTANCE, request->instance);
+    add_bytes(params, KW_PARAM_CONTEXT, request->context);
+    if (request->explicit_rejection != 0)
+        add(params,
+            OSSL_PARAM_construct_uint(KW_PARAM_IMPLICIT_REJECTION, &params->implicit_rejection));
+    return params->count > 0 ? params->list : NULL;
+}
+
+static kw_status sign_message(EVP_PKEY *key, const kw_request *request, uint8_t *output,
+                              size_t *size)
+{
+    parameters params;
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    bool done =
+        context != NULL &&
+        EVP_DigestSignInit_ex(context, NULL, NULL, kw_crypto_context(), NULL, key,
+                              build(request, &params)) == 1 &&
+        EVP_DigestSign(context, output, size, request->input.data, request->input.size) == 1;
+
+    EVP_MD_CTX_free(context);
+    return done ? KW_OK : kw_fail_crypto(KW_ERROR_INVALID, "cannot sign");
+}
+
+static kw_status sign_digest(EVP_PKEY_CTX *context, const kw_request *request, uint8_t *output,
+                             size_t *size)
+{
+    parameters params;
+
+    if (EVP_PKEY_sign_init_ex(context, build(request, &params)) != 1 ||
+        EVP_PKEY_sign(context, output, size, request->input.data, request->input.size) != 1)
+        return kw_fail_crypto(KW_ERROR_INVALID, "cannot sign");
+    return KW_OK;
+}
+
+static kw_status decrypt(EVP_PKEY_CTX *context, const kw_request *request, uint8_t *output,
+                         size_t *size)
+{
+    parameters params;
+
+    if (EVP_PKEY_decrypt_init_ex(context, build(request, &params)) != 1)
+        return kw_fail_crypto(KW_ERROR_INVALID, "cannot decrypt with these parameters");
+    /* The reason stays out of the message: it would tell one kind of bad padding from another. */
+    if (EVP_PKEY_decrypt(context, output, size, request->input.data, request->input.size) != 1)
+        return kw_fail(KW_ERROR_DECRYPT, "decryption failed");
+    return KW_OK;
+}
+
+static kw_status derive(EVP_PKEY_CTX *context, const kw_request *request, uint8_t *output,
+                        size_t *size)
+{
+    EVP_PKEY *peer = NULL;
+    kw_status status =
+        kw_crypto_decode_peer(EVP_PKEY_CTX_get0_pkey(context), request->input, &peer);
+
+    if (status == KW_OK &&
+        (EVP_PKEY_derive_init(context) != 1 || EVP_PKEY_derive_set_peer_ex(context, peer, 0) != 1 ||
+         EVP_PKEY_derive(context, output, size) != 1))
+        status = kw_fail_crypto(KW_ERROR_INVALID, "cannot derive with the peer's public key");
+    EVP_PKEY_free(peer);
+    return status;
+}
+
+static kw_status run(EVP_PKEY *key, const kw_request *request, uint8_t *output, size_t *size)
+{
+    static kw_status (*const operations[KW_OPERATION_COUNT])(EVP_PKEY_CTX *, const kw_request *,
+                                                             uint8_t *, size_t *) = {
+        [KW_SIGN] = sign_digest,
+        [KW_DECRYPT] = decrypt,
+        [KW_DERIVE] = derive,
+    };
+    EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_pkey(kw_crypto_context(), key, NULL);
+
+    if (context == NULL)
+        return kw_fail_memory();
+    kw_status status = operations[request->operation](context, request, output, size);
+    EVP_PKEY_CTX_free(context);
+    return status;
+}
+
+kw_status kw_software_operate(EVP_PKEY *key, const kw_key_type *type, const kw_request *request,
+                              kw_buffer *result)
+{
+    size_t size = (size_t)EVP_PKEY_get_size(key);
+    uint8_t *output = kw_buffer_reserve(result, size);
+
+    if (output == NULL)
+        return kw_fail_memory();
+    /* An older OpenSSL would ignore these parameters, and sign in another way than was asked. */
+    if (kw_request_is_variant(request) && OpenSSL_version_num() < 0x30200000L)
+        return kw_fail(KW_ERROR_UNSUPPORTED, "deterministic ECDSA and Ed25519's variants need "
+                                             "OpenSSL 3.2 or later in the key's holder");
+    kw_status status = type->family == KW_FAMILY_ED25519 ? sign_message(key, request, output, &size)
+                                                         : run(key, request, output, &size);
+    if (status == KW_OK)
+        result->size += size;
+    return status;
+}
