@@ -30,6 +30,15 @@ add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 libcrypto = dependency('libcrypto', version: '>=3.0')
 libcbor = dependency('libcbor', version: '>=0.8')
 threads = dependency('threads')
+tss = []
+with_tpm = true
+foreach name : ['tss2-esys', 'tss2-sys', 'tss2-mu', 'tss2-rc', 'tss2-tctildr']
+  tss += dependency(name, required: get_option('tpm'))
+  with_tpm = with_tpm and tss[-1].found()
+endforeach
+if with_tpm
+  add_project_arguments('-DKW_WITH_TPM', language: 'c')
+endif
 
 module_dir = get_option('libdir') / 'ossl-modules'
 keyd_dir = get_option('libexecdir') / 'keyward'
@@ -38,3 +47,5 @@ subdir('src')
 subdir('keyd')
 subdir('cli')
 subdir('tests')
+
+summary({'tpm': with_tpm}, section: 'Optional backends', bool_yn: true)

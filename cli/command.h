@@ -26,5 +26,6 @@ extern const kw_command kw_command_init;
 extern const kw_command kw_command_reseal;
 extern const kw_command kw_command_show;
 extern const kw_command kw_command_stats;
+extern const kw_command kw_command_to_tss2;
 
 #endif

@@ -19,11 +19,10 @@ static kw_status check(const kw_arguments *arguments)
 
 static kw_status generate_inside(const kw_key_spec *spec, const kw_route *route, kw_keyfile **file)
 {
-    const kw_key_terms terms = {0};
     kw_buffer public_key = {0};
     kw_key *key = NULL;
 
-    kw_status status = kw_backend_generate(route->backend, spec, &terms, &key, &public_key);
+    kw_status status = kw_backend_generate(route->backend, spec, &route->terms, &key, &public_key);
     if (status == KW_OK)
         status = kw_key_seal(key, file);
     kw_key_unload(key);
@@ -59,7 +58,7 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
     if (status == KW_OK)
         status = kw_output_check(&output);
     if (status == KW_OK)
-        status = kw_holders_open(context, &arguments->lists[KW_OPTION_FOR], &holders);
+        status = kw_holders_open(context, arguments, KW_OPTION_FOR, &holders);
     if (status == KW_OK)
         status = holders.count == 1 ? generate_inside(&spec, &holders.routes[0], &file)
                                     : generate_here(&spec, &holders, &file);
@@ -80,21 +79,23 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
 const kw_command kw_command_genkey = {
     .name = "genkey",
     .summary = "Make a new sealed key",
-    .synopsis = "--type TYPE --out FILE [--for B,B] [--force]",
+    .synopsis = "--type TYPE --out FILE [--for B,B] [--pcrs PCRS] [--force]",
     .help = "Makes a key, proves that each of its slots works, and writes the key file. For one\n"
             "holder the key is born inside it. For several it passes through this command's\n"
             "memory.\n\n"
             "Options:\n"
             "  --type TYPE    p256, p384, p521, rsa2048, rsa3072, rsa4096, ed25519 or x25519\n"
             "  --out FILE     Where to write the key file, with mode 0600\n"
-            "  --for B,B      Its holders: backends such as inproc or ipc, or root:FILE\n"
+            "  --for B,B      Its holders: backends such as ipc or tpm, or root:FILE\n"
             "                 (default: the configured backend)\n"
+            "  --pcrs PCRS    Bind a TPM slot to the present values of PCRs, such as sha256:0,7\n"
             "  --force        Replace FILE if it exists, unless it is a root\n"
             "  --config FILE  Where the settings are (default: $OPENSSL_CONF)\n\n"
             "Example:\n"
             "  keyward genkey --type p256 --out key.pem --for ipc,root:recovery.root\n",
     .required = KW_OPTION_BIT(KW_OPTION_TYPE) | KW_OPTION_BIT(KW_OPTION_OUT),
-    .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_FORCE),
+    .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_PCRS) |
+                KW_OPTION_BIT(KW_OPTION_FORCE),
     .check = check,
     .run = run,
 };

@@ -1,12 +1,14 @@
 #include "command.h"
 
+#include "core/file.h"
+#include "core/tss2.h"
 #include "input.h"
 #include "passphrase.h"
-#include "path.h"
 #include "report.h"
 #include "slots.h"
 
 #include <stdio.h>
+#include <string.h>
 
 static kw_status check(const kw_arguments *arguments)
 {
@@ -14,25 +16,60 @@ static kw_status check(const kw_arguments *arguments)
     return passin != NULL ? kw_passphrase_check_source(passin) : KW_OK;
 }
 
-static kw_status check_output(const char *original, const kw_output *output)
+static kw_status seal_ordinary(const kw_arguments *arguments, kw_span contents,
+                               const kw_holders *holders, kw_keyfile **file)
 {
-    if (kw_path_same_file(original, output->path))
-        return kw_fail(KW_ERROR_FILE,
-                       "%s is the original, which import never replaces, even with --force; "
-                       "choose another --out",
-                       output->path);
-    return kw_output_check(output);
+    const char *path = arguments->operand;
+    kw_key_spec spec = {0};
+    EVP_PKEY *key = NULL;
+
+    kw_status status =
+        kw_input_parse_private_key(path, contents, arguments->values[KW_OPTION_PASSIN], &key);
+    if (status == KW_OK && kw_key_spec_of(key, &spec) != KW_OK)
+        status = kw_fail_within(KW_ERROR_KEY_TYPE, "%s", path);
+    if (status == KW_OK)
+        status = kw_slots_seal(key, holders, file);
+    EVP_PKEY_free(key);
+    return status;
 }
 
-static kw_status read_supported_key(const char *path, const char *passin, EVP_PKEY **key)
+/* Without --passin we try the empty password: many files do not say whether they have one. */
+static kw_status seal_tss2(const kw_arguments *arguments, kw_span der, const kw_holders *holders,
+                           kw_keyfile **file)
 {
-    kw_key_spec spec = {0};
+    const char *passin = arguments->values[KW_OPTION_PASSIN];
+    kw_route route = holders->routes[0];
+    kw_tpm_slot contents;
+    kw_buffer password = {0};
 
-    kw_status status = kw_input_read_private_key(path, passin, key);
-    if (status != KW_OK)
-        return status;
-    status = kw_key_spec_of(*key, &spec);
-    return status == KW_OK ? KW_OK : kw_fail_within(status, "%s", path);
+    kw_status status = kw_tss2_read(der, &contents);
+    if (status == KW_OK && (holders->count != 1 || strcmp(route.holder.kind, KW_KIND_TPM) != 0))
+        status = kw_fail(
+            KW_ERROR_INVALID,
+            "it is a TSS2 key, which only its own TPM can hold; import it with --for tpm alone");
+    if (status == KW_OK && passin != NULL)
+        status = kw_passphrase_read(passin, arguments->operand, &password);
+    route.terms.password = kw_buffer_span(&password);
+    if (status == KW_OK)
+        status = kw_slots_add(file, &route, der);
+    kw_buffer_free(&password);
+    return status == KW_OK ? KW_OK : kw_fail_within(status, "%s", arguments->operand);
+}
+
+static kw_status seal(const kw_arguments *arguments, const kw_holders *holders, kw_keyfile **file)
+{
+    kw_buffer contents = {0};
+    kw_buffer tss2 = {0};
+
+    kw_status status = kw_file_read(arguments->operand, &contents);
+    if (status == KW_OK)
+        status = kw_input_find_tss2(kw_buffer_span(&contents), &tss2);
+    if (status == KW_OK)
+        status = tss2.size > 0 ? seal_tss2(arguments, kw_buffer_span(&tss2), holders, file)
+                               : seal_ordinary(arguments, kw_buffer_span(&contents), holders, file);
+    kw_buffer_free(&contents);
+    kw_buffer_free(&tss2);
+    return status;
 }
 
 static kw_status run(const kw_arguments *arguments, kw_context *context)
@@ -44,17 +81,14 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
         .replace = kw_arguments_has(arguments, KW_OPTION_FORCE),
     };
     kw_holders holders = {0};
-    EVP_PKEY *key = NULL;
     kw_keyfile *file = NULL;
 
     /* Everything that can be refused comes before the prompt for a passphrase. */
-    kw_status status = check_output(original, &output);
+    kw_status status = kw_output_check_apart_from(&output, original);
     if (status == KW_OK)
-        status = kw_holders_open(context, &arguments->lists[KW_OPTION_FOR], &holders);
+        status = kw_holders_open(context, arguments, KW_OPTION_FOR, &holders);
     if (status == KW_OK)
-        status = read_supported_key(original, arguments->values[KW_OPTION_PASSIN], &key);
-    if (status == KW_OK)
-        status = kw_slots_seal(key, &holders, &file);
+        status = seal(arguments, &holders, &file);
     if (status == KW_OK)
         status = kw_slots_prove_and_write(file, &holders, &output);
     if (status == KW_OK) {
@@ -64,7 +98,6 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
         status = kw_report_print(file);
     }
     kw_keyfile_free(file);
-    EVP_PKEY_free(key);
     kw_holders_close(&holders);
     return status;
 }
@@ -72,13 +105,15 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
 const kw_command kw_command_import = {
     .name = "import",
     .summary = "Seal an existing key",
-    .synopsis = "FILE --out FILE [--for B,B] [--passin ARG] [--force]",
+    .synopsis = "FILE --out FILE [--for B,B] [--pcrs PCRS] [--passin ARG] [--force]",
     .help = "Seals an ordinary private key (PKCS#8, PKCS#1 or SEC1, in PEM or DER) and proves\n"
-            "that each slot works. The original is left alone, and its certificate stays valid.\n\n"
+            "that each slot works. The original is left alone, and its certificate stays valid.\n"
+            "Also takes a TSS2 PRIVATE KEY file of tpm2-openssl, for the TPM that made it.\n\n"
             "Options:\n"
             "  --out FILE     Where to write the key file, with mode 0600\n"
-            "  --for B,B      Its holders: backends such as inproc or ipc, or root:FILE\n"
+            "  --for B,B      Its holders: backends such as ipc or tpm, or root:FILE\n"
             "                 (default: the configured backend)\n"
+            "  --pcrs PCRS    Bind a TPM slot to the present values of PCRs, such as sha256:0,7\n"
             "  --passin ARG   The passphrase of an encrypted key: pass:TEXT, env:VARIABLE,\n"
             "                 file:PATH, fd:NUMBER or stdin (default: ask on the terminal)\n"
             "  --force        Replace the output if it exists, unless it is a root or the\n"
@@ -88,8 +123,8 @@ const kw_command kw_command_import = {
             "  keyward import old-key.pem --out key.pem --for ipc\n",
     .operand = "FILE",
     .required = KW_OPTION_BIT(KW_OPTION_OUT),
-    .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_PASSIN) |
-                KW_OPTION_BIT(KW_OPTION_FORCE),
+    .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_PCRS) |
+                KW_OPTION_BIT(KW_OPTION_PASSIN) | KW_OPTION_BIT(KW_OPTION_FORCE),
     .check = check,
     .run = run,
 };

@@ -27,6 +27,8 @@ typedef struct reseal {
 
 static kw_status check(const kw_arguments *arguments)
 {
+    if (kw_arguments_has(arguments, KW_OPTION_PCRS) && !kw_arguments_has(arguments, KW_OPTION_ADD))
+        return kw_fail(KW_ERROR_INVALID, "--pcrs applies to new slots, so it needs --add");
     if (!kw_arguments_has(arguments, KW_OPTION_ADD) && !kw_arguments_has(arguments, KW_OPTION_DROP))
         return kw_fail(KW_ERROR_INVALID, "--add or --drop is required");
     return KW_OK;
@@ -151,7 +153,8 @@ static kw_status unseal(const reseal *job, kw_buffer *private_key)
     return kw_fail_within(status, "adding a slot needs a root that opens this key (--root FILE)");
 }
 
-/* A holder whose slot is there but does not work gets a new one, which repairs the file. */
+/* A holder that has a slot gets a new one only on new terms, or to repair one that does not work.
+ */
 static kw_status add_slots(reseal *job)
 {
     kw_buffer private_key = {0};
@@ -159,7 +162,8 @@ static kw_status add_slots(reseal *job)
 
     for (size_t i = 0; status == KW_OK && i < job->added.count; i++) {
         const kw_route *route = &job->added.routes[i];
-        if (has_slot(job->file, &route->holder) && kw_prove_slot(route, job->file) == KW_OK)
+        if (route->terms.pcrs.size == 0 && has_slot(job->file, &route->holder) &&
+            kw_prove_slot(route, job->file) == KW_OK)
             continue;
         if (private_key.size == 0)
             status = unseal(job, &private_key);
@@ -320,7 +324,7 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
     if (status == KW_OK)
         status = check_single_key(arguments->operand, kw_buffer_span(&edit.contents));
     if (status == KW_OK && to_add->count > 0)
-        status = kw_holders_open(context, to_add, &job.added);
+        status = kw_holders_open(context, arguments, KW_OPTION_ADD, &job.added);
     if (status == KW_OK)
         status = choose_dropped(&job, &arguments->lists[KW_OPTION_DROP]);
     if (status == KW_OK)
@@ -340,12 +344,13 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
 const kw_command kw_command_reseal = {
     .name = "reseal",
     .summary = "Add or drop holders of a key",
-    .synopsis = "FILE [--root FILE] [--add B,B] [--drop HOLDER]",
+    .synopsis = "FILE [--root FILE] [--add B,B] [--pcrs PCRS] [--drop HOLDER]",
     .help = "Adds and drops slots of a key file in place, keeping its owner, mode and links.\n"
             "It proves each new slot, and a remaining slot before it drops one.\n\n"
             "Options:\n"
             "  --add B,B      New holders: backends such as inproc or ipc, or root:FILE.\n"
             "                 The key passes through this command's memory.\n"
+            "  --pcrs PCRS    Bind a TPM slot to the present values of PCRs, such as sha256:0,7\n"
             "  --drop HOLDER  A holder id from `keyward show` or the start of one, a role or\n"
             "                 kind that only one slot has, ipc, or root:FILE\n"
             "  --root FILE    A root that opens one of the slots (default: the configured root)\n"
@@ -353,8 +358,8 @@ const kw_command kw_command_reseal = {
             "Example, which moves a key from the application into keyd:\n"
             "  keyward reseal key.pem --add ipc --drop inproc\n",
     .operand = "FILE",
-    .optional = KW_OPTION_BIT(KW_OPTION_ROOT) | KW_OPTION_BIT(KW_OPTION_ADD) |
-                KW_OPTION_BIT(KW_OPTION_DROP),
+    .optional = KW_OPTION_BIT(KW_OPTION_ROOT) | KW_OPTION_BIT(KW_OPTION_PCRS) |
+                KW_OPTION_BIT(KW_OPTION_ADD) | KW_OPTION_BIT(KW_OPTION_DROP),
     .check = check,
     .run = run,
 };

@@ -63,7 +63,7 @@ static kw_status open_configured(kw_context *context, kw_holders *holders)
     return status;
 }
 
-kw_status kw_holders_open(kw_context *context, const kw_list *names, kw_holders *holders)
+static kw_status open_named(kw_context *context, const kw_list *names, kw_holders *holders)
 {
     if (names->count == 0)
         return open_configured(context, holders);
@@ -79,6 +79,31 @@ kw_status kw_holders_open(kw_context *context, const kw_list *names, kw_holders 
             holders->routes[holders->count++] = route;
     }
     return KW_OK;
+}
+
+static kw_status bind_to_pcrs(kw_holders *holders, const char *pcrs)
+{
+    bool bound = false;
+
+    for (size_t i = 0; i < holders->count; i++) {
+        if (strcmp(holders->routes[i].holder.kind, KW_KIND_TPM) == 0) {
+            holders->routes[i].terms.pcrs = kw_span_of_text(pcrs);
+            bound = true;
+        }
+    }
+    if (!bound || pcrs[0] == '\0')
+        return kw_fail(KW_ERROR_INVALID,
+                       "--pcrs needs PCRs such as sha256:0,7, and a TPM among the holders");
+    return KW_OK;
+}
+
+kw_status kw_holders_open(kw_context *context, const kw_arguments *arguments, kw_option list,
+                          kw_holders *holders)
+{
+    const char *pcrs = arguments->values[KW_OPTION_PCRS];
+    kw_status status = open_named(context, &arguments->lists[list], holders);
+
+    return status == KW_OK && pcrs != NULL ? bind_to_pcrs(holders, pcrs) : status;
 }
 
 bool kw_holders_include(const kw_holders *holders, const kw_holder *holder)

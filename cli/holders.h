@@ -12,6 +12,7 @@
 typedef struct kw_route {
     kw_backend *backend;
     kw_holder holder;
+    kw_key_terms terms; /* for keys that it seals */
 } kw_route;
 
 /* `name` is a backend or root:FILE. Contacts the holder. Only a backend needs the settings. */
@@ -25,8 +26,12 @@ typedef struct kw_holders {
     size_t count;
 } kw_holders;
 
-/* No names means the configured backend. Call kw_holders_close, also after a failure. */
-kw_status kw_holders_open(kw_context *context, const kw_list *names, kw_holders *holders);
+/*
+ * Opens the holders in the option `list`, or else the configured backend, on the terms that other
+ * options set. Call kw_holders_close, also after a failure.
+ */
+kw_status kw_holders_open(kw_context *context, const kw_arguments *arguments, kw_option list,
+                          kw_holders *holders);
 bool kw_holders_include(const kw_holders *holders, const kw_holder *holder);
 void kw_holders_close(kw_holders *holders);
 

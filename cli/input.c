@@ -1,9 +1,9 @@
 #include "input.h"
 
 #include "core/crypto.h"
-#include "core/file.h"
 #include "core/pem.h"
 #include "core/root.h"
+#include "core/tss2.h"
 #include "passphrase.h"
 
 #include <openssl/decoder.h>
@@ -26,6 +26,7 @@ static const struct {
 } other_labels[] = {
     {KW_KEYFILE_LABEL, KEYWARD_KEY},
     {KW_ROOT_LABEL, "a Keyward root, not a key"},
+    {KW_TSS2_LABEL, "a TPM key of tpm2-openssl's, which `keyward import` can take"},
     {"OPENSSH PRIVATE KEY", "an OpenSSH key, which OpenSSL cannot read"},
     {"CERTIFICATE", CERTIFICATE},
     {"CERTIFICATE REQUEST", "a certificate request, which holds no private key"},
@@ -170,16 +171,24 @@ static kw_status parse_private_key(kw_span contents, passphrase_request *request
     return decode("DER", contents, request, key);
 }
 
-kw_status kw_input_read_private_key(const char *path, const char *passin, EVP_PKEY **key)
+kw_status kw_input_parse_private_key(const char *path, kw_span contents, const char *passin,
+                                     EVP_PKEY **key)
 {
     passphrase_request request = {.path = path, .source = passin};
-    kw_buffer contents = {0};
 
     *key = NULL;
-    kw_status status = kw_file_read(path, &contents);
-    if (status == KW_OK)
-        status = parse_private_key(kw_buffer_span(&contents), &request, key);
+    kw_status status = parse_private_key(contents, &request, key);
     kw_buffer_free(&request.passphrase);
-    kw_buffer_free(&contents);
     return status;
+}
+
+kw_status kw_input_find_tss2(kw_span contents, kw_buffer *der)
+{
+    kw_span block;
+
+    if (kw_pem_find(contents, KW_TSS2_LABEL, &block))
+        return kw_pem_decode(block, KW_TSS2_LABEL, der);
+    if (kw_tss2_is_der(contents))
+        kw_buffer_append(der, contents);
+    return kw_buffer_status(der);
 }

@@ -11,7 +11,11 @@ bool kw_input_is_root(kw_span contents);
 /* `path` is for messages. */
 kw_status kw_input_parse_keyfile(const char *path, kw_span contents, kw_keyfile **file);
 
-/* Reads an ordinary private key. `passin` is as for kw_passphrase_read. The caller frees `*key`. */
-kw_status kw_input_read_private_key(const char *path, const char *passin, EVP_PKEY **key);
+/* An ordinary private key. `passin` is as for kw_passphrase_read. The caller frees `*key`. */
+kw_status kw_input_parse_private_key(const char *path, kw_span contents, const char *passin,
+                                     EVP_PKEY **key);
+
+/* Appends the DER of a TSS2 key, or nothing if the file has none. */
+kw_status kw_input_find_tss2(kw_span contents, kw_buffer *der);
 
 #endif

@@ -184,6 +184,16 @@ kw_status kw_output_check(const kw_output *output)
     return status;
 }
 
+kw_status kw_output_check_apart_from(const kw_output *output, const char *original)
+{
+    if (kw_path_same_file(original, output->path))
+        return kw_fail(KW_ERROR_FILE,
+                       "%s is the original, which this command never replaces, even with --force; "
+                       "choose another --out",
+                       output->path);
+    return kw_output_check(output);
+}
+
 kw_status kw_output_write(const kw_output *output, kw_span contents)
 {
     kw_draft draft;

@@ -19,6 +19,8 @@ typedef struct kw_output {
 
 /* Whether kw_output_write may go ahead. Call it before slow work. It changes nothing. */
 kw_status kw_output_check(const kw_output *output);
+/* The same, for a command that must leave its input alone. */
+kw_status kw_output_check_apart_from(const kw_output *output, const char *original);
 kw_status kw_output_write(const kw_output *output, kw_span contents);
 
 /* The steps of kw_output_write, for a caller that gives the file its attributes itself. */

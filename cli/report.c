@@ -1,5 +1,6 @@
 #include "report.h"
 
+#include "core/tpm_slot.h"
 #include "print.h"
 
 #include <stdio.h>
@@ -50,11 +51,30 @@ static const kw_holder *weakest_holder(const kw_keyfile *file)
     return weakest;
 }
 
+/* NULL unless this is a sound TPM slot that is bound to PCRs. */
+static const char *pcrs_of(const kw_keyfile *file, const kw_slot *slot, kw_tpm_slot *storage)
+{
+    bool bound = kw_tpm_slot_is(slot) && kw_tpm_slot_read(file, slot, storage) == KW_OK &&
+                 storage->pcrs[0] != '\0';
+
+    return bound ? storage->pcrs : NULL;
+}
+
+static const char *destroyed_by(const kw_keyfile *file, const kw_slot *slot)
+{
+    kw_tpm_slot storage;
+
+    if (pcrs_of(file, slot, &storage) != NULL)
+        return "clearing or replacing the TPM, or a lasting change of its PCRs, as by a firmware "
+               "update";
+    return protection_of(&slot->holder)->destroyed_by;
+}
+
 static void print_destruction(const kw_keyfile *file)
 {
     fputs("Destroyed by:      losing this file, or ", stdout);
     if (file->slot_count == 1) {
-        printf("%s\n", protection_of(&file->slots[0].holder)->destroyed_by);
+        printf("%s\n", destroyed_by(file, &file->slots[0]));
         return;
     }
     puts("all of these together:");
@@ -62,7 +82,7 @@ static void print_destruction(const kw_keyfile *file)
         const kw_holder *holder = &file->slots[i].holder;
         char id[sizeof("01234567")];
 
-        printf("                   - %s (%s)\n", protection_of(holder)->destroyed_by,
+        printf("                   - %s (%s)\n", destroyed_by(file, &file->slots[i]),
                kw_span_hex(kw_holder_id(holder), id, sizeof(id)));
     }
 }
@@ -79,8 +99,14 @@ kw_status kw_report_print(const kw_keyfile *file)
         return status;
     printf("Type:              %s\n", kw_key_spec_name(&file->spec, type));
     printf("Fingerprint:       %s\n", fingerprint);
-    for (size_t i = 0; i < file->slot_count; i++)
-        printf("%-18s %s\n", i == 0 ? "Slots:" : "", kw_holder_text(&file->slots[i].holder, text));
+    for (size_t i = 0; i < file->slot_count; i++) {
+        kw_tpm_slot storage;
+        const char *pcrs = pcrs_of(file, &file->slots[i], &storage);
+
+        printf("%-18s %s%s%s\n", i == 0 ? "Slots:" : "",
+               kw_holder_text(&file->slots[i].holder, text),
+               pcrs != NULL ? ", bound to the PCRs " : "", pcrs != NULL ? pcrs : "");
+    }
     printf("Weakest slot:      %s\n", kw_holder_name(weakest));
     printf("Protects against:  %s\n", protection_of(weakest)->protects_against);
     printf("Still exposed to:  %s\n", protection_of(weakest)->exposed_to);
@@ -94,8 +120,10 @@ static void print_member(const char *before, const char *name, const char *value
     kw_print_json_string(value);
 }
 
-static void print_slot_json(const kw_holder *holder)
+static void print_slot_json(const kw_keyfile *file, const kw_slot *slot)
 {
+    const kw_holder *holder = &slot->holder;
+    kw_tpm_slot storage;
     const protection *row = protection_of(holder);
     const char *next = ",\n      ";
     char id[2 * KW_HOLDER_ID_LIMIT + 1];
@@ -105,7 +133,9 @@ static void print_slot_json(const kw_holder *holder)
     print_member(next, "holder", kw_span_hex(kw_holder_id(holder), id, sizeof(id)));
     print_member(next, "protects_against", row->protects_against);
     print_member(next, "exposed_to", row->exposed_to);
-    print_member(next, "destroyed_by", row->destroyed_by);
+    print_member(next, "destroyed_by", destroyed_by(file, slot));
+    if (kw_tpm_slot_is(slot))
+        print_member(next, "pcrs", pcrs_of(file, slot, &storage));
     fputs("\n    }", stdout);
 }
 
@@ -126,7 +156,7 @@ kw_status kw_report_print_json(const kw_keyfile *file)
     fputs(",\n  \"slots\": [", stdout);
     for (size_t i = 0; i < file->slot_count; i++) {
         puts(i == 0 ? "" : ",");
-        print_slot_json(&file->slots[i].holder);
+        print_slot_json(file, &file->slots[i]);
     }
     puts("\n  ]\n}");
     return KW_OK;

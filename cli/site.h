@@ -4,7 +4,7 @@
 #define KW_CLI_SITE_H
 
 #include "arguments.h"
-#include "layout.h"
+#include "core/layout.h"
 
 #include <openssl/conf.h>
 #include <sys/types.h>

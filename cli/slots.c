@@ -53,7 +53,7 @@ static kw_status import_and_seal(const kw_route *route, kw_span private_key,
 
 kw_status kw_slots_add(kw_keyfile **file, const kw_route *route, kw_span private_key)
 {
-    kw_key_terms terms = {0};
+    kw_key_terms terms = route->terms;
     kw_keyfile *sealed = NULL;
     const kw_slot *slot = NULL;
 

@@ -1,5 +1,6 @@
 /* keyd: holds private keys for other processes. */
 #include "listener.h"
+#include "private.h"
 #include "server.h"
 
 #include "core/config.h"
@@ -24,7 +25,7 @@ static const char usage[] =
     "Holds private keys for applications that use Keyward's `ipc` backend. Runs in the\n"
     "foreground until SIGTERM or SIGINT. `keyward init DIR` writes a config, DIR/keyd.conf:\n"
     "\n"
-    "  backend = inproc            where keyd keeps the keys\n"
+    "  backend = inproc            where keyd keeps the keys: inproc or tpm\n"
     "  root = DIR/keyd.root        the secret that opens their slots\n"
     "  socket = DIR/keyd.sock      where to listen\n"
     "  allow = www-data, @ssl-cert who is served, besides root and keyd's own user\n";
@@ -64,41 +65,34 @@ static void warn_of_exposed_root(const char *path)
                 path);
 }
 
-static kw_status open_service(const kw_settings *settings, kw_service *service, kw_holder *holder)
+/* A wrong setting should stop us now. A device that is away may come back, so we wait for it. */
+static kw_status describe_holder(kw_backend *backend, char text[KW_HOLDER_TEXT_SIZE])
 {
-    const char *backend = kw_settings_get(settings, KW_SETTING_BACKEND);
+    kw_holder holder;
+    kw_status status = kw_backend_describe(backend, &holder);
 
-    service->log.program = "keyd";
-    service->log.target = kw_settings_get(settings, KW_SETTING_LOG);
-    if (backend == NULL)
-        backend = "inproc";
-    if (strcmp(backend, "ipc") == 0)
-        return kw_fail(KW_ERROR_CONFIG, "`backend = ipc` is for keyd's clients; to keep the keys "
-                                        "inside keyd, set `backend = inproc` in its own config");
-
-    kw_status status =
-        kw_access_parse(kw_settings_get(settings, KW_SETTING_ALLOW), &service->access);
     if (status == KW_OK)
-        status = kw_backend_open(backend, settings, &service->backend);
-    if (status == KW_OK)
-        status = kw_backend_describe(service->backend, holder);
-    warn_of_exposed_root(kw_settings_get(settings, KW_SETTING_ROOT));
-    return status;
+        kw_holder_text(&holder, text);
+    if (status != KW_ERROR_UNAVAILABLE)
+        return status;
+    fprintf(stderr, "keyd: warning: %s\n", kw_error_message());
+    return KW_OK;
 }
 
-static kw_status serve(kw_service *service, const char *path, const kw_holder *holder)
+static kw_status serve(kw_service *service, const char *path)
 {
-    char text[KW_HOLDER_TEXT_SIZE];
+    char holder[KW_HOLDER_TEXT_SIZE] = "a holder that is away";
     kw_listener listener;
     int stop = -1;
     kw_status status = catch_signals(&stop);
 
     if (status == KW_OK)
+        status = describe_holder(service->backend, holder);
+    if (status == KW_OK)
         status = kw_listener_open(path, &listener);
     if (status != KW_OK)
         return status;
-    fprintf(stderr, "keyd: listening on %s, for keys sealed to %s\n", path,
-            kw_holder_text(holder, text));
+    fprintf(stderr, "keyd: listening on %s, for keys sealed to %s\n", path, holder);
     kw_server_run(service, listener.socket, stop);
     kw_listener_close(&listener);
     /* Threads that still run are using what an orderly exit would free. */
@@ -107,11 +101,26 @@ static kw_status serve(kw_service *service, const char *path, const kw_holder *h
     return KW_OK;
 }
 
-static kw_status run(const char *config)
+static kw_status run_shared(const char *config)
 {
     kw_settings settings = {0};
     kw_service service = {0};
-    kw_holder holder;
+    kw_status status = kw_config_read_keyd(config, &settings);
+
+    if (status == KW_OK)
+        status = kw_service_open(&settings, &service);
+    if (status == KW_OK) {
+        warn_of_exposed_root(kw_settings_get(&settings, KW_SETTING_ROOT));
+        status = serve(&service, kw_settings_get(&settings, KW_SETTING_SOCKET));
+    }
+    kw_service_close(&service);
+    kw_settings_free(&settings);
+    return status;
+}
+
+/* With no config, `settings` are those of a private keyd. */
+static int run(const char *config, char **settings)
+{
     kw_status status = shut_out_debuggers();
 
     /* OPENSSL_CONF may well activate the provider, and is none of our business. */
@@ -119,15 +128,11 @@ static kw_status run(const char *config)
     if (status == KW_OK)
         status = kw_crypto_start();
     if (status == KW_OK)
-        status = kw_config_read_keyd(config, &settings);
+        status = config != NULL ? run_shared(config) : kw_private_run(settings);
     if (status == KW_OK)
-        status = open_service(&settings, &service, &holder);
-    if (status == KW_OK)
-        status = serve(&service, kw_settings_get(&settings, KW_SETTING_SOCKET), &holder);
-    kw_backend_close(service.backend);
-    kw_access_free(&service.access);
-    kw_settings_free(&settings);
-    return status;
+        return EXIT_SUCCESS;
+    fprintf(stderr, "keyd: %s\n", kw_error_message());
+    return EXIT_FAILURE;
 }
 
 int main(int argc, char **argv)
@@ -141,6 +146,8 @@ int main(int argc, char **argv)
     const char *config = NULL;
     int option;
 
+    if (argc > 1 && strcmp(argv[1], "--private") == 0)
+        return run(NULL, argv + 2);
     while ((option = getopt_long(argc, argv, "h", options, NULL)) == 'c')
         config = optarg;
     if (option == 'h' || option == 'V') {
@@ -151,9 +158,5 @@ int main(int argc, char **argv)
         fputs(usage, stderr);
         return EXIT_USAGE;
     }
-    if (run(config) != KW_OK) {
-        fprintf(stderr, "keyd: %s\n", kw_error_message());
-        return EXIT_FAILURE;
-    }
-    return EXIT_SUCCESS;
+    return run(config, NULL);
 }

@@ -4,10 +4,12 @@ executable(
   'handles.c',
   'listener.c',
   'main.c',
+  'private.c',
   'server.c',
+  'service.c',
   'session.c',
   'stats.c',
-  dependencies: backends_dep,
+  dependencies: keyd_backends_dep,
   install: true,
   install_dir: keyd_dir,
 )

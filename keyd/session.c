@@ -49,8 +49,7 @@ static kw_status counted(kw_stat stat, kw_status status)
 
 static kw_status ping(session *self)
 {
-    (void)self;
-    return KW_OK;
+    return kw_backend_ping(self->service->backend);
 }
 
 static kw_status describe(session *self)
@@ -71,9 +70,14 @@ static kw_status report_stats(session *self)
     return KW_OK;
 }
 
+static kw_key_terms terms_of(const kw_message *request)
+{
+    return (kw_key_terms){request->policy, request->pcrs, request->password};
+}
+
 static kw_status generate(session *self)
 {
-    kw_key_terms terms = {.policy = self->request.policy};
+    kw_key_terms terms = terms_of(&self->request);
     kw_key_spec spec;
     kw_key *key = NULL;
     kw_status status = kw_message_to_spec(&self->request, &spec);
@@ -87,7 +91,7 @@ static kw_status generate(session *self)
 
 static kw_status import(session *self)
 {
-    kw_key_terms terms = {.policy = self->request.policy};
+    kw_key_terms terms = terms_of(&self->request);
     kw_key *key = NULL;
     kw_status status =
         kw_backend_import(self->service->backend, self->request.data, &terms, &key, &self->result);
@@ -118,7 +122,8 @@ static kw_status load(session *self)
     kw_status status = kw_keyfile_from_der(self->request.data, &file);
 
     if (status == KW_OK)
-        status = kw_backend_load(self->service->backend, file, &key);
+        status = (self->request.again ? kw_backend_load_again
+                                      : kw_backend_load)(self->service->backend, file, &key);
     if (status == KW_OK)
         status = kw_handles_put(&self->handles, self->request.handle, key);
     kw_keyfile_free(file);

@@ -2,17 +2,7 @@
 #ifndef KW_KEYD_SESSION_H
 #define KW_KEYD_SESSION_H
 
-#include "access.h"
-
-#include "backends/backend.h"
-#include "core/log.h"
-
-/* What all sessions share. */
-typedef struct kw_service {
-    kw_backend *backend;
-    kw_access access;
-    kw_log log;
-} kw_service;
+#include "service.h"
 
 /* Answers an admitted client until it leaves, then unloads its keys. The socket stays open. */
 void kw_session_run(kw_service *service, int socket, const struct ucred *peer);

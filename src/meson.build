@@ -10,14 +10,25 @@ core = static_library(
   'core/holder.c',
   'core/key_type.c',
   'core/keyfile.c',
+  'core/layout.c',
   'core/log.c',
+  'core/numbers.c',
   'core/pem.c',
+  'core/raw_rsa.c',
   'core/request.c',
   'core/root.c',
   'core/settings.c',
   'core/software.c',
   'core/status.c',
+  'core/tpm_slot.c',
+  'core/tss2.c',
   'core/user.c',
+  c_args: [
+    '-DKW_PREFIX="@0@"'.format(get_option('prefix')),
+    '-DKW_BIN_DIR="@0@"'.format(get_option('bindir')),
+    '-DKW_MODULE_DIR="@0@"'.format(module_dir),
+    '-DKW_KEYD_DIR="@0@"'.format(keyd_dir),
+  ],
   dependencies: [libcrypto, threads],
 )
 
@@ -30,22 +41,55 @@ protocol = static_library(
   dependencies: [libcrypto, libcbor],
 )
 
-backends = static_library(
-  'backends',
-  'backends/backend.c',
-  'backends/inproc/inproc.c',
+common_backends = files('backends/backend.c', 'backends/inproc/inproc.c')
+
+client_backends = static_library(
+  'client_backends',
+  common_backends,
   'backends/ipc/connection.c',
   'backends/ipc/endpoint.c',
   'backends/ipc/ipc.c',
+  'backends/ipc/launcher.c',
   'backends/ipc/pool.c',
   'backends/ipc/turn.c',
+  'backends/registry_client.c',
   dependencies: [libcrypto, threads],
 )
 
+# For the provider and the command.
 backends_dep = declare_dependency(
   include_directories: source_root,
-  link_with: [backends, protocol, core],
+  link_with: [client_backends, protocol, core],
   dependencies: [libcrypto, libcbor, threads],
+)
+
+keyd_backend_sources = common_backends + files('backends/registry_keyd.c')
+keyd_backend_libraries = [libcrypto, libcbor, threads]
+if with_tpm
+  keyd_backend_libraries += tss
+  keyd_backend_sources += files(
+    'backends/tpm/area.c',
+    'backends/tpm/create.c',
+    'backends/tpm/key.c',
+    'backends/tpm/link.c',
+    'backends/tpm/objects.c',
+    'backends/tpm/operation.c',
+    'backends/tpm/parent.c',
+    'backends/tpm/session.c',
+    'backends/tpm/tpm.c',
+    'backends/tpm/turn.c',
+    'backends/tpm/wrap.c',
+  )
+endif
+
+keyd_backends_dep = declare_dependency(
+  include_directories: source_root,
+  link_with: [
+    static_library('keyd_backends', keyd_backend_sources, dependencies: keyd_backend_libraries),
+    protocol,
+    core,
+  ],
+  dependencies: keyd_backend_libraries,
 )
 
 # nodelete: the library context and the fork handlers last as long as the process.

@@ -1,19 +1,14 @@
-#include "backends/methods.h"
+#include "backends/registry.h"
 
 #include "core/crypto.h"
 
 #include <string.h>
 
-static const kw_backend_methods *const registry[] = {
-    &kw_inproc_methods,
-    &kw_ipc_methods,
-};
-
 static kw_status find(const char *name, const kw_backend_methods **methods)
 {
-    for (size_t i = 0; name != NULL && i < KW_COUNT(registry); i++) {
-        if (strcmp(registry[i]->name, name) == 0) {
-            *methods = registry[i];
+    for (size_t i = 0; name != NULL && kw_backend_registry[i] != NULL; i++) {
+        if (strcmp(kw_backend_registry[i]->name, name) == 0) {
+            *methods = kw_backend_registry[i];
             return KW_OK;
         }
     }
@@ -21,8 +16,8 @@ static kw_status find(const char *name, const kw_backend_methods **methods)
         kw_error_set("no backend is configured; set `backend` to one of");
     else
         kw_error_set("there is no backend '%.80s' in this build; choose one of", name);
-    for (size_t i = 0; i < KW_COUNT(registry); i++)
-        kw_error_set("%s%s %s", kw_error_message(), i > 0 ? "," : "", registry[i]->name);
+    for (size_t i = 0; kw_backend_registry[i] != NULL; i++)
+        kw_error_set("%s%s %s", kw_error_message(), i > 0 ? "," : "", kw_backend_registry[i]->name);
     return KW_ERROR_CONFIG;
 }
 
@@ -108,7 +103,7 @@ kw_status kw_backend_import(kw_backend *backend, kw_span private_key, const kw_k
     return named(backend->methods, status);
 }
 
-kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **key)
+kw_status kw_backend_load_again(kw_backend *backend, const kw_keyfile *file, kw_key **key)
 {
     *key = NULL;
     kw_status status = backend->methods->load(backend, file, key);
@@ -116,6 +111,27 @@ kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **
     if (status == KW_OK)
         **key = (kw_key){.backend = backend, .type = file->spec.type, .from_slot = true};
     return named(backend->methods, status);
+}
+
+kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **key)
+{
+    kw_status status = kw_backend_load_again(backend, file, key);
+
+    if (status != KW_OK || backend->methods->prove == NULL)
+        return status;
+    status = backend->methods->prove(*key);
+    if (status != KW_OK) {
+        kw_key_unload(*key);
+        *key = NULL;
+    }
+    return named(backend->methods, status);
+}
+
+kw_status kw_backend_ping(kw_backend *backend)
+{
+    const kw_backend_methods *methods = backend->methods;
+
+    return methods->ping != NULL ? named(methods, methods->ping(backend)) : KW_OK;
 }
 
 kw_status kw_backend_count(kw_backend *backend, kw_counters *counters)

@@ -19,6 +19,9 @@ typedef struct kw_key kw_key;
 /* What is fixed when a holder first takes a key. {0} is the usual choice. Borrows its fields. */
 typedef struct kw_key_terms {
     kw_span policy; /* as in kw_keyfile */
+    /* For a TPM alone. Other holders refuse them. */
+    kw_span pcrs;     /* to bind the key to, such as "sha256:0,7" */
+    kw_span password; /* that an imported TSS2 key has, and that its slot will not */
 } kw_key_terms;
 
 /* Refuses a name that is no backend in this build, and lists those that are. */
@@ -35,12 +38,18 @@ kw_status kw_backend_describe(kw_backend *backend, kw_holder *holder);
 kw_status kw_backend_generate(kw_backend *backend, const kw_key_spec *spec,
                               const kw_key_terms *terms, kw_key **key, kw_buffer *public_key);
 
-/* Like generating, but the holder takes a PKCS#8 key, which it validates. */
+/* Like generating, but the holder takes a PKCS#8 key, which it validates. A TPM also takes TSS2. */
 kw_status kw_backend_import(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
                             kw_key **key, kw_buffer *public_key);
 
 /* Opens the holder's own slot, which proves it. The key does not refer to `file` afterwards. */
 kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **key);
+
+/* For a key that was proved before and is about to be used: spares a slow holder the proof. */
+kw_status kw_backend_load_again(kw_backend *backend, const kw_keyfile *file, kw_key **key);
+
+/* Returns once the holder has shown that it is alive. */
+kw_status kw_backend_ping(kw_backend *backend);
 
 /* keyd's counters. Only `ipc` has any. */
 kw_status kw_backend_count(kw_backend *backend, kw_counters *counters);
@@ -51,7 +60,7 @@ kw_status kw_key_seal(kw_key *key, kw_keyfile **file);
 /* Signs, decrypts or derives, and appends the result. */
 kw_status kw_key_operate(kw_key *key, const kw_request *request, kw_buffer *result);
 
-/* Accepts NULL. Never waits for the holder. */
+/* Accepts NULL. In an application it never waits for the holder. */
 void kw_key_unload(kw_key *key);
 
 #endif

@@ -14,10 +14,14 @@ typedef struct kw_backend_methods {
     kw_status (*import)(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
                         kw_key **key, kw_buffer *public_key);
     kw_status (*load)(kw_backend *backend, const kw_keyfile *file, kw_key **key);
-    kw_status (*count)(kw_backend *backend, kw_counters *counters); /* optional */
     kw_status (*seal)(kw_key *key, kw_keyfile **file);
     kw_status (*operate)(kw_key *key, const kw_request *request, kw_buffer *result);
     void (*unload)(kw_key *key);
+    /* The rest are optional. */
+    kw_status (*ping)(kw_backend *backend);
+    kw_status (*count)(kw_backend *backend, kw_counters *counters);
+    /* For a holder whose `load` leaves the proof to the first operation. */
+    kw_status (*prove)(kw_key *key);
 } kw_backend_methods;
 
 /* A backend's own structures start with these two, which backend.c fills in. */
@@ -30,8 +34,5 @@ struct kw_key {
     const kw_key_type *type;
     bool from_slot;
 };
-
-extern const kw_backend_methods kw_inproc_methods;
-extern const kw_backend_methods kw_ipc_methods;
 
 #endif

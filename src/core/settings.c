@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define BOTH (KW_READER_PROVIDER | KW_READER_KEYD)
+#define ALL (BOTH | KW_READER_PRIVATE_KEYD)
 #define LONGEST_TIMEOUT_MS 3600000
 
 static const struct {
@@ -15,8 +16,10 @@ static const struct {
     [KW_SETTING_ROOT] = {"root", BOTH, NULL},
     [KW_SETTING_SOCKET] = {"socket", BOTH, "/run/keyward/keyd.sock"},
     [KW_SETTING_KEYD_USER] = {"keyd_user", KW_READER_PROVIDER, NULL},
-    [KW_SETTING_TCTI] = {"tcti", BOTH, "device:/dev/tpmrm0"},
-    [KW_SETTING_TIMEOUT_MS] = {"timeout_ms", BOTH, "5000"},
+    [KW_SETTING_TCTI] = {"tcti", ALL, "device:/dev/tpmrm0"},
+    [KW_SETTING_TPM_PARENT] = {"tpm_parent", ALL, NULL},
+    [KW_SETTING_TPM_PASSWORD_FILE] = {"tpm_password_file", ALL, NULL},
+    [KW_SETTING_TIMEOUT_MS] = {"timeout_ms", ALL, "5000"},
     [KW_SETTING_LOG] = {"log", BOTH, "stderr"},
     [KW_SETTING_ALLOW] = {"allow", KW_READER_KEYD, NULL},
 };

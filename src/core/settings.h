@@ -12,6 +12,8 @@ typedef enum kw_setting {
     KW_SETTING_SOCKET,
     KW_SETTING_KEYD_USER,
     KW_SETTING_TCTI,
+    KW_SETTING_TPM_PARENT,
+    KW_SETTING_TPM_PASSWORD_FILE,
     KW_SETTING_TIMEOUT_MS,
     KW_SETTING_LOG,
     KW_SETTING_ALLOW,
@@ -22,11 +24,13 @@ typedef enum kw_setting {
 typedef enum kw_reader {
     KW_READER_PROVIDER = 1,
     KW_READER_KEYD = 2,
+    KW_READER_PRIVATE_KEYD = 4, /* gets it from the provider that started it */
 } kw_reader;
 
 /* Starts as {0} and owns its strings. Threads may share one that nobody changes. */
 typedef struct kw_settings {
     char *values[KW_SETTING_COUNT];
+    bool for_one_process; /* in a private keyd, which must share its holder with others */
 } kw_settings;
 
 const char *kw_setting_name(kw_setting setting);

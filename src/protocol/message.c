@@ -42,6 +42,9 @@ static const field fields[] = {
     FIELD(exponent, NUMBER),
     FIELD(primes, NUMBER),
     FIELD(policy, BYTES),
+    FIELD(pcrs, TEXT),
+    FIELD(password, BYTES),
+    FIELD(again, NUMBER),
 };
 
 static kw_value get(const kw_message *message, const field *which)

@@ -29,6 +29,10 @@ typedef struct kw_message {
     uint64_t exponent;
     uint64_t primes;
     kw_span policy;
+    kw_span pcrs;
+    kw_span password;
+    /* load */
+    uint64_t again;
     /* sign, decrypt and derive */
     kw_span padding;
     kw_span digest;

@@ -1,5 +1,5 @@
 /* Keys sealed to a root on disk, and opened into this process. */
-#include "backends/methods.h"
+#include "backends/registry.h"
 
 #include "core/crypto.h"
 #include "core/root.h"
@@ -103,6 +103,8 @@ static kw_status hold_new(EVP_PKEY *private, kw_status status, const kw_key_term
     }
     self->private = private;
     kw_buffer_append(&self->policy, terms->policy);
+    if (status == KW_OK && terms->pcrs.size > 0)
+        status = kw_fail(KW_ERROR_UNSUPPORTED, "only a TPM can bind a key to PCRs");
     if (status == KW_OK)
         status = kw_buffer_status(&self->policy);
     if (status == KW_OK)

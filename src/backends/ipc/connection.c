@@ -27,9 +27,9 @@ void kw_connection_close(kw_connection *connection)
     kw_connection_abandon(connection);
 }
 
-static kw_status create_socket(kw_connection *connection)
+/* Takes the result of making a socket. From here on a forked child closes it. */
+static kw_status adopt_socket(kw_connection *connection, int descriptor)
 {
-    int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     struct stat facts;
 
     /* Where a daemon has closed its standard streams, its stray output must not reach keyd. */
@@ -48,6 +48,28 @@ static kw_status create_socket(kw_connection *connection)
     connection->inode = facts.st_ino;
     connection->channel.socket = descriptor;
     return KW_OK;
+}
+
+static kw_status reach_shared(kw_connection *connection, const kw_endpoint *endpoint,
+                              int64_t deadline)
+{
+    kw_status status = adopt_socket(connection, socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+
+    return status == KW_OK ? kw_endpoint_connect(endpoint, connection->channel.socket, deadline)
+                           : status;
+}
+
+static kw_status start_private(kw_connection *connection, const kw_launcher *launcher)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return adopt_socket(connection, -1);
+    kw_status status = adopt_socket(connection, ends[0]);
+    if (status == KW_OK)
+        status = kw_launcher_start(launcher, ends[1]);
+    close(ends[1]);
+    return status;
 }
 
 static kw_status exchange(kw_channel *channel, const kw_message *request, int64_t deadline,
@@ -75,9 +97,8 @@ static kw_status open_connection(kw_connection *connection, const kw_endpoint *e
     hello.version = KW_PROTOCOL_NEWEST;
     kw_connection_close(connection);
 
-    kw_status status = create_socket(connection);
-    if (status == KW_OK)
-        status = kw_endpoint_connect(endpoint, channel->socket, deadline);
+    kw_status status = endpoint->launcher != NULL ? start_private(connection, endpoint->launcher)
+                                                  : reach_shared(connection, endpoint, deadline);
     if (status == KW_OK)
         status = exchange(channel, &hello, deadline, &reply);
     if (status == KW_OK)
@@ -104,10 +125,7 @@ kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpo
     /* A late reply must never be taken for the answer to a later request. */
     if (status != KW_OK)
         kw_connection_close(connection);
-    if (status == KW_ERROR_UNAVAILABLE)
-        return kw_fail(status, "cannot reach keyd at %s: %s; start keyd, or correct `socket`",
-                       endpoint->address.sun_path, kw_error_message());
-    return status;
+    return status == KW_ERROR_UNAVAILABLE ? kw_endpoint_unreachable(endpoint) : status;
 }
 
 void kw_connection_unload(kw_connection *connection, kw_span handles)

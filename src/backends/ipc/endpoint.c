@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-kw_status kw_endpoint_from_settings(const kw_settings *settings, kw_endpoint *endpoint)
+kw_status kw_endpoint_shared(const kw_settings *settings, kw_endpoint *endpoint)
 {
     const char *path = kw_settings_get(settings, KW_SETTING_SOCKET);
     const char *user = kw_settings_get(settings, KW_SETTING_KEYD_USER);
@@ -20,6 +20,14 @@ kw_status kw_endpoint_from_settings(const kw_settings *settings, kw_endpoint *en
     if (user != NULL && kw_user_find(user, &endpoint->user) != KW_OK)
         return kw_fail_within(KW_ERROR_CONFIG, "keyd_user");
     return kw_channel_address(path, &endpoint->address);
+}
+
+kw_status kw_endpoint_private_tpm(const kw_settings *settings, kw_endpoint *endpoint)
+{
+    *endpoint = (kw_endpoint){0};
+    snprintf(endpoint->title, sizeof(endpoint->title), "the TPM at %s",
+             kw_settings_get(settings, KW_SETTING_TCTI));
+    return kw_launcher_new("tpm", settings, &endpoint->launcher);
 }
 
 /* Connecting waits only while keyd's backlog is full, and SO_SNDTIMEO bounds that. */
@@ -67,13 +75,29 @@ kw_status kw_endpoint_connect(const kw_endpoint *endpoint, int socket, int64_t d
     return status == KW_OK ? check_server(socket, endpoint) : status;
 }
 
-kw_status kw_endpoint_status([[maybe_unused]] const kw_endpoint *endpoint, const kw_message *reply)
+kw_status kw_endpoint_unreachable(const kw_endpoint *endpoint)
+{
+    if (endpoint->launcher != NULL)
+        return kw_fail(
+            KW_ERROR_UNAVAILABLE,
+            "the private keyd that talks to %s has ended (%s); check that `keyd --version` runs",
+            endpoint->title, kw_error_message());
+    return kw_fail(KW_ERROR_UNAVAILABLE, "cannot reach %s: %s; start keyd, or correct `socket`",
+                   endpoint->title, kw_error_message());
+}
+
+kw_status kw_endpoint_status(const kw_endpoint *endpoint, const kw_message *reply)
 {
     kw_status status = kw_message_to_status(reply);
-    const char *reason = kw_error_message();
 
     if (status == KW_OK)
         return KW_OK;
-    bool from_backend = strncmp(reason, "backend ", strlen("backend ")) == 0;
+    const char *reason = kw_error_message();
+    const char *colon = strstr(reason, ": ");
+    bool from_backend = strncmp(reason, "backend ", strlen("backend ")) == 0 && colon != NULL;
+
+    /* A private keyd's backend has our own name, which our caller adds. */
+    if (endpoint->launcher != NULL)
+        return kw_fail(status, "%s", from_backend ? colon + 2 : reason);
     return kw_fail(status, "%s %s", from_backend ? "keyd's" : "keyd says:", reason);
 }

@@ -3,7 +3,7 @@
  * not know the number, because it is new or keyd has restarted, we present the file again.
  */
 #include "backends/ipc/turn.h"
-#include "backends/methods.h"
+#include "backends/registry.h"
 
 #include "protocol/counters.h"
 
@@ -37,31 +37,49 @@ static kw_client *client_of(kw_backend *backend)
     return &((ipc_backend *)backend)->client;
 }
 
-static kw_status ipc_open(const kw_settings *settings, kw_backend **backend)
+static void ipc_close(kw_backend *backend)
 {
+    kw_pool_free(client_of(backend)->pool);
+    kw_launcher_free(client_of(backend)->endpoint.launcher);
+    free(backend);
+}
+
+/* Takes the endpoint, if `status` says that there is one. */
+static kw_status open_client(const kw_settings *settings, kw_status status, const kw_client *client,
+                             kw_backend **backend)
+{
+    if (status != KW_OK)
+        return status;
     ipc_backend *self = calloc(1, sizeof(*self));
-
-    if (self == NULL)
+    if (self == NULL) {
+        kw_launcher_free(client->endpoint.launcher);
         return kw_fail_memory();
-    self->client.for_quick = ~SLOW_CONNECTIONS;
-    self->client.for_slow = SLOW_CONNECTIONS;
-
-    kw_status status = kw_settings_get_timeout(settings, &self->client.timeout_ms);
-    if (status == KW_OK)
-        status = kw_endpoint_from_settings(settings, &self->client.endpoint);
+    }
+    self->client = *client;
+    status = kw_settings_get_timeout(settings, &self->client.timeout_ms);
     if (status == KW_OK)
         status = kw_pool_new(&self->client.pool);
     if (status == KW_OK)
         *backend = &self->base;
     else
-        free(self);
+        ipc_close(&self->base);
     return status;
 }
 
-static void ipc_close(kw_backend *backend)
+static kw_status ipc_open(const kw_settings *settings, kw_backend **backend)
 {
-    kw_pool_free(client_of(backend)->pool);
-    free(backend);
+    kw_client client = {.for_quick = ~SLOW_CONNECTIONS, .for_slow = SLOW_CONNECTIONS};
+
+    return open_client(settings, kw_endpoint_shared(settings, &client.endpoint), &client, backend);
+}
+
+/* One connection, since each would be a process, and a TPM does one thing at a time. */
+static kw_status private_tpm_open(const kw_settings *settings, kw_backend **backend)
+{
+    kw_client client = {.for_quick = 1, .for_slow = 1};
+
+    return open_client(settings, kw_endpoint_private_tpm(settings, &client.endpoint), &client,
+                       backend);
 }
 
 /* Begins a turn, and makes a request that has no fields. */
@@ -171,6 +189,13 @@ static kw_status start_key(ipc_key *key, kw_status status, kw_message *request, 
     return status;
 }
 
+static void add_terms(kw_message *request, const kw_key_terms *terms)
+{
+    request->policy = terms->policy;
+    request->pcrs = terms->pcrs;
+    request->password = terms->password;
+}
+
 static kw_status ipc_generate(kw_backend *backend, const kw_key_spec *spec,
                               const kw_key_terms *terms, kw_key **result, kw_buffer *public_key)
 {
@@ -179,7 +204,7 @@ static kw_status ipc_generate(kw_backend *backend, const kw_key_spec *spec,
 
     if (key == NULL)
         return kw_fail_memory();
-    request.policy = terms->policy;
+    add_terms(&request, terms);
     return start_key(key, KW_OK, &request, spec->type->family == KW_FAMILY_RSA, result, public_key);
 }
 
@@ -192,7 +217,7 @@ static kw_status ipc_import(kw_backend *backend, kw_span private_key, const kw_k
     if (key == NULL)
         return kw_fail_memory();
     request.data = private_key;
-    request.policy = terms->policy;
+    add_terms(&request, terms);
     kw_message_write(&request, &key->import);
     return start_key(key, kw_buffer_status(&key->import), &request, true, result, public_key);
 }
@@ -215,6 +240,7 @@ static kw_status present_again(kw_turn *turn, ipc_key *key)
 
     if (file != NULL) {
         request.data = kw_buffer_span(file);
+        request.again = 1;
         return grant(turn, key, &request, false);
     }
     if (key->import.size == 0)
@@ -276,16 +302,19 @@ static kw_status ipc_operate(kw_key *key, const kw_request *operation, kw_buffer
     return kw_turn_end(&turn, status);
 }
 
+#define COMMON_METHODS                                                                             \
+    .close = ipc_close, .describe = ipc_describe, .generate = ipc_generate, .import = ipc_import,  \
+    .load = ipc_load, .seal = ipc_seal, .operate = ipc_operate, .unload = ipc_unload
+
 const kw_backend_methods kw_ipc_methods = {
     .name = "ipc",
     .open = ipc_open,
-    .close = ipc_close,
-    .describe = ipc_describe,
-    .generate = ipc_generate,
-    .import = ipc_import,
-    .load = ipc_load,
     .count = ipc_count,
-    .seal = ipc_seal,
-    .operate = ipc_operate,
-    .unload = ipc_unload,
+    COMMON_METHODS,
+};
+
+const kw_backend_methods kw_private_tpm_methods = {
+    .name = "tpm",
+    .open = private_tpm_open,
+    COMMON_METHODS,
 };

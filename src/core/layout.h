@@ -1,13 +1,12 @@
 /* Where Keyward's programs are, so that a moved installation or a build tree works too. */
-#ifndef KW_CLI_LAYOUT_H
-#define KW_CLI_LAYOUT_H
+#ifndef KW_CORE_LAYOUT_H
+#define KW_CORE_LAYOUT_H
 
 #include "core/status.h"
 
 #include <limits.h>
 
-/* Absolute paths. A program that is nowhere to be found gets its place under the built-in prefix.
- */
+/* Absolute paths: beside the running command or module, or else under the built-in prefix. */
 typedef struct kw_layout {
     char command[PATH_MAX];
     char module[PATH_MAX];

@@ -1,0 +1,10 @@
+/* `keyd --private NAME=VALUE...`: the keyd that an application starts for itself. */
+#ifndef KW_KEYD_PRIVATE_H
+#define KW_KEYD_PRIVATE_H
+
+#include "core/status.h"
+
+/* Detaches, and serves the socket on standard input until it closes. `settings` ends with NULL. */
+kw_status kw_private_run(char **settings);
+
+#endif

@@ -1,0 +1,15 @@
+/* The backends of a program, up to a NULL. It links registry_client.c or registry_keyd.c. */
+#ifndef KW_BACKENDS_REGISTRY_H
+#define KW_BACKENDS_REGISTRY_H
+
+#include "backends/methods.h"
+
+extern const kw_backend_methods *const kw_backend_registry[];
+
+extern const kw_backend_methods kw_inproc_methods;
+extern const kw_backend_methods kw_ipc_methods;
+extern const kw_backend_methods kw_tpm_methods;
+/* `tpm` by way of a keyd that the process starts for itself. */
+extern const kw_backend_methods kw_private_tpm_methods;
+
+#endif

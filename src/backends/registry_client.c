@@ -1,0 +1,11 @@
+/* The backends of the provider and the command. */
+#include "backends/registry.h"
+
+const kw_backend_methods *const kw_backend_registry[] = {
+    &kw_inproc_methods,
+    &kw_ipc_methods,
+#ifdef KW_WITH_TPM
+    &kw_private_tpm_methods,
+#endif
+    NULL,
+};

@@ -1,0 +1,10 @@
+/* The backends that keyd can serve. */
+#include "backends/registry.h"
+
+const kw_backend_methods *const kw_backend_registry[] = {
+    &kw_inproc_methods,
+#ifdef KW_WITH_TPM
+    &kw_tpm_methods,
+#endif
+    NULL,
+};

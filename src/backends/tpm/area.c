@@ -1,0 +1,233 @@
+#include "backends/tpm/area.h"
+
+#include "core/numbers.h"
+
+#include <inttypes.h>
+#include <openssl/core_names.h>
+#include <openssl/objects.h>
+#include <string.h>
+
+#define USUAL_EXPONENT 65537
+
+/* With both `sign` and `decrypt` and no scheme, an RSA key offers its raw operation. */
+#define USABLE (TPMA_OBJECT_SIGN_ENCRYPT | TPMA_OBJECT_DECRYPT | TPMA_OBJECT_NODA)
+/*
+ * The TPM forbids these on an imported key. That key cannot be duplicated either: duplication needs
+ * a policy that names the command, and ours is empty or names only PCRs.
+ */
+#define BORN_INSIDE                                                                                \
+    (TPMA_OBJECT_FIXEDTPM | TPMA_OBJECT_FIXEDPARENT | TPMA_OBJECT_SENSITIVEDATAORIGIN)
+
+const TPM2B_PUBLIC kw_tpm_storage_template = {
+    .publicArea =
+        {
+            .type = TPM2_ALG_ECC,
+            .nameAlg = TPM2_ALG_SHA256,
+            .objectAttributes = BORN_INSIDE | TPMA_OBJECT_USERWITHAUTH | TPMA_OBJECT_NODA |
+                                TPMA_OBJECT_RESTRICTED | TPMA_OBJECT_DECRYPT,
+            .parameters.eccDetail =
+                {
+                    .symmetric = {.algorithm = TPM2_ALG_AES,
+                                  .keyBits.aes = 128,
+                                  .mode.aes = TPM2_ALG_CFB},
+                    .scheme.scheme = TPM2_ALG_NULL,
+                    .curveID = TPM2_ECC_NIST_P256,
+                    .kdf.scheme = TPM2_ALG_NULL,
+                },
+        },
+};
+
+static const struct curve {
+    int nid;
+    TPM2_ECC_CURVE id;
+    uint16_t size;
+} curves[] = {
+    {NID_X9_62_prime256v1, TPM2_ECC_NIST_P256, 32},
+    {NID_secp384r1, TPM2_ECC_NIST_P384, 48},
+    {NID_secp521r1, TPM2_ECC_NIST_P521, 66},
+};
+
+/* By either name. */
+static const struct curve *find_curve(int nid, TPM2_ECC_CURVE id)
+{
+    for (size_t i = 0; i < KW_COUNT(curves); i++) {
+        if (curves[i].nid == nid || curves[i].id == id)
+            return &curves[i];
+    }
+    return NULL;
+}
+
+kw_status kw_tpm_refuse_type(const kw_key_spec *spec)
+{
+    char name[KW_KEY_SPEC_NAME_SIZE];
+
+    kw_key_spec_name(spec, name);
+    if (spec->primes > 2)
+        return kw_fail(KW_ERROR_KEY_TYPE, "multi-prime %s keys are not supported by a TPM", name);
+    if (spec->exponent != 0 && spec->exponent != USUAL_EXPONENT)
+        return kw_fail(KW_ERROR_KEY_TYPE,
+                       "%s keys with the exponent %" PRIu64 " are not supported by this TPM", name,
+                       spec->exponent);
+    return kw_fail(KW_ERROR_KEY_TYPE,
+                   "%s keys are not supported by this TPM, though p256 and rsa2048 usually are",
+                   name);
+}
+
+static kw_status start_area(const kw_key_spec *spec, TPMT_PUBLIC *area)
+{
+    const struct curve *curve = find_curve(spec->type->curve, TPM2_ECC_NONE);
+
+    *area = (TPMT_PUBLIC){
+        .nameAlg = TPM2_ALG_SHA256,
+        .objectAttributes = USABLE | TPMA_OBJECT_USERWITHAUTH,
+    };
+    if (curve != NULL) {
+        area->type = TPM2_ALG_ECC;
+        area->parameters.eccDetail = (TPMS_ECC_PARMS){
+            .symmetric.algorithm = TPM2_ALG_NULL,
+            .scheme.scheme = TPM2_ALG_NULL,
+            .curveID = curve->id,
+            .kdf.scheme = TPM2_ALG_NULL,
+        };
+        return KW_OK;
+    }
+    if (spec->type->family != KW_FAMILY_RSA || spec->bits % 1024 != 0 ||
+        spec->bits / 8 > TPM2_MAX_RSA_KEY_BYTES || spec->primes > 2 || spec->exponent > UINT32_MAX)
+        return kw_tpm_refuse_type(spec);
+    area->type = TPM2_ALG_RSA;
+    area->parameters.rsaDetail = (TPMS_RSA_PARMS){
+        .symmetric.algorithm = TPM2_ALG_NULL,
+        .scheme.scheme = TPM2_ALG_NULL,
+        .keyBits = (uint16_t)spec->bits,
+        .exponent = spec->exponent == USUAL_EXPONENT ? 0 : (uint32_t)spec->exponent,
+    };
+    return KW_OK;
+}
+
+kw_status kw_tpm_area_for_generation(const kw_key_spec *spec, TPM2B_PUBLIC *area)
+{
+    kw_status status = start_area(spec, &area->publicArea);
+
+    area->publicArea.objectAttributes |= BORN_INSIDE;
+    return status;
+}
+
+static bool copy_number(const EVP_PKEY *key, const char *name, uint8_t *output, uint16_t *size,
+                        uint16_t wanted)
+{
+    *size = wanted;
+    return kw_numbers_get(key, name, output, wanted);
+}
+
+static void read_rsa_shape(const EVP_PKEY *key, kw_key_spec *spec)
+{
+    OSSL_PARAM params[] = {OSSL_PARAM_uint64(OSSL_PKEY_PARAM_RSA_E, &spec->exponent),
+                           OSSL_PARAM_END};
+
+    if (EVP_PKEY_get_params(key, params) != 1)
+        spec->exponent = UINT64_MAX;
+    spec->primes = kw_numbers_is_multi_prime(key) ? 3 : 2;
+}
+
+kw_status kw_tpm_area_for_import(const EVP_PKEY *key, kw_key_spec *spec, TPM2B_PUBLIC *area,
+                                 TPM2B_SENSITIVE *sensitive)
+{
+    TPMU_PUBLIC_ID *unique = &area->publicArea.unique;
+    TPMU_SENSITIVE_COMPOSITE *secret = &sensitive->sensitiveArea.sensitive;
+    kw_status status = kw_key_spec_of(key, spec);
+    bool copied;
+
+    if (status == KW_OK && spec->type->family == KW_FAMILY_RSA)
+        read_rsa_shape(key, spec);
+    if (status == KW_OK)
+        status = start_area(spec, &area->publicArea);
+    if (status != KW_OK)
+        return status;
+    *sensitive = (TPM2B_SENSITIVE){.sensitiveArea.sensitiveType = area->publicArea.type};
+    if (area->publicArea.type == TPM2_ALG_RSA) {
+        uint16_t size = (uint16_t)(spec->bits / 8);
+        copied =
+            copy_number(key, OSSL_PKEY_PARAM_RSA_N, unique->rsa.buffer, &unique->rsa.size, size) &&
+            copy_number(key, OSSL_PKEY_PARAM_RSA_FACTOR1, secret->rsa.buffer, &secret->rsa.size,
+                        size / 2);
+    } else {
+        uint16_t size = (uint16_t)((EVP_PKEY_get_bits(key) + 7) / 8);
+        copied =
+            copy_number(key, OSSL_PKEY_PARAM_EC_PUB_X, unique->ecc.x.buffer, &unique->ecc.x.size,
+                        size) &&
+            copy_number(key, OSSL_PKEY_PARAM_EC_PUB_Y, unique->ecc.y.buffer, &unique->ecc.y.size,
+                        size) &&
+            copy_number(key, OSSL_PKEY_PARAM_PRIV_KEY, secret->ecc.buffer, &secret->ecc.size, size);
+    }
+    if (!copied)
+        return kw_fail(KW_ERROR_KEY_TYPE,
+                       "RSA keys with unequal primes are not supported by a TPM");
+    return KW_OK;
+}
+
+void kw_tpm_area_require_policy(TPM2B_PUBLIC *area, const TPM2B_DIGEST *policy)
+{
+    area->publicArea.authPolicy = *policy;
+    area->publicArea.objectAttributes &= ~TPMA_OBJECT_USERWITHAUTH;
+    area->publicArea.objectAttributes |= TPMA_OBJECT_ADMINWITHPOLICY;
+}
+
+kw_status kw_tpm_area_check_foreign(const TPMT_PUBLIC *area)
+{
+    TPMA_OBJECT attributes = area->objectAttributes;
+    bool is_rsa = area->type == TPM2_ALG_RSA;
+
+    if ((attributes & TPMA_OBJECT_FIXEDPARENT) == 0 && area->authPolicy.size != 0)
+        return kw_fail(KW_ERROR_DENIED,
+                       "this TPM key has a policy that may let it be duplicated out "
+                       "of the TPM; make a new key");
+    if ((attributes & TPMA_OBJECT_USERWITHAUTH) == 0)
+        return kw_fail(KW_ERROR_UNSUPPORTED,
+                       "this TPM key needs a policy that Keyward does not know");
+    if ((attributes & TPMA_OBJECT_RESTRICTED) != 0 ||
+        (attributes & TPMA_OBJECT_SIGN_ENCRYPT) == 0 ||
+        (is_rsa && (attributes & TPMA_OBJECT_DECRYPT) == 0) ||
+        area->parameters.asymDetail.scheme.scheme != TPM2_ALG_NULL)
+        return kw_fail(KW_ERROR_UNSUPPORTED,
+                       "this TPM key is restricted to one use or scheme; Keyward needs `sign`, for "
+                       "RSA also `decrypt`, and the null scheme");
+    return KW_OK;
+}
+
+bool kw_tpm_area_is_like_ours(const TPMT_PUBLIC *area)
+{
+    return (area->objectAttributes & USABLE) == USABLE ||
+           (area->type == TPM2_ALG_ECC &&
+            area->objectAttributes == kw_tpm_storage_template.publicArea.objectAttributes);
+}
+
+bool kw_tpm_widen(kw_span number, uint8_t *output, size_t size)
+{
+    if (number.size > size)
+        return false;
+    memset(output, 0, size - number.size);
+    if (number.size > 0)
+        memcpy(output + size - number.size, number.data, number.size);
+    return true;
+}
+
+kw_status kw_tpm_area_to_public(const TPMT_PUBLIC *area, EVP_PKEY **public)
+{
+    const TPMU_PUBLIC_ID *unique = &area->unique;
+    uint8_t point[1 + 2 * TPM2_MAX_ECC_KEY_BYTES] = {4};
+
+    if (area->type == TPM2_ALG_RSA) {
+        uint32_t exponent = area->parameters.rsaDetail.exponent;
+        return kw_numbers_to_rsa((kw_span){unique->rsa.buffer, unique->rsa.size},
+                                 exponent != 0 ? exponent : USUAL_EXPONENT, public);
+    }
+    const struct curve *curve = find_curve(NID_undef, area->parameters.eccDetail.curveID);
+    if (area->type != TPM2_ALG_ECC || curve == NULL ||
+        !kw_tpm_widen((kw_span){unique->ecc.x.buffer, unique->ecc.x.size}, point + 1,
+                      curve->size) ||
+        !kw_tpm_widen((kw_span){unique->ecc.y.buffer, unique->ecc.y.size}, point + 1 + curve->size,
+                      curve->size))
+        return kw_fail(KW_ERROR_KEY_TYPE, "this TPM object is no RSA, P-256, P-384 or P-521 key");
+    return kw_numbers_to_point_key("EC", curve->nid, (kw_span){point, 1 + 2 * (size_t)curve->size},
+                                   public);
+}

@@ -1,0 +1,36 @@
+/* Between OpenSSL's keys and the TPM's public and sensitive areas. Needs no TPM. */
+#ifndef KW_BACKENDS_TPM_AREA_H
+#define KW_BACKENDS_TPM_AREA_H
+
+#include "core/key_type.h"
+
+#include <tss2/tss2_tpm2_types.h>
+
+/* The TCG's ECC storage key, with an empty `unique` as in tpm2-openssl, so that keys can move. */
+extern const TPM2B_PUBLIC kw_tpm_storage_template;
+
+/* KW_ERROR_KEY_TYPE, with a message that names the type. */
+kw_status kw_tpm_refuse_type(const kw_key_spec *spec);
+
+/* A template for a key to be born in the TPM, which can never leave it. */
+kw_status kw_tpm_area_for_generation(const kw_key_spec *spec, TPM2B_PUBLIC *area);
+
+/* The areas of an existing key. Wipe `sensitive`, also after a failure. */
+kw_status kw_tpm_area_for_import(const EVP_PKEY *key, kw_key_spec *spec, TPM2B_PUBLIC *area,
+                                 TPM2B_SENSITIVE *sensitive);
+
+/* Makes the policy the only way to use the key. */
+void kw_tpm_area_require_policy(TPM2B_PUBLIC *area, const TPM2B_DIGEST *policy);
+
+/* Refuses a key of another program's making that could be duplicated, or that we could not use. */
+kw_status kw_tpm_area_check_foreign(const TPMT_PUBLIC *area);
+
+bool kw_tpm_area_is_like_ours(const TPMT_PUBLIC *area);
+
+/* The caller frees `*public`. */
+kw_status kw_tpm_area_to_public(const TPMT_PUBLIC *area, EVP_PKEY **public);
+
+/* Right-aligns a big-endian number in `size` bytes. False if it is longer. */
+bool kw_tpm_widen(kw_span number, uint8_t *output, size_t size);
+
+#endif

@@ -1,0 +1,34 @@
+/* A key under a TPM's parent, and getting it into the TPM. Use one only within a turn. */
+#ifndef KW_BACKENDS_TPM_KEY_H
+#define KW_BACKENDS_TPM_KEY_H
+
+#include "backends/tpm/parent.h"
+#include "core/tpm_slot.h"
+
+/* Starts with a key file and KW_TPM_NO_OBJECT. The rest is filled in when it is first loaded. */
+typedef struct kw_tpm_key {
+    kw_keyfile *file;
+    kw_tpm_object object;
+    const kw_slot *slot;
+    kw_tpm_slot contents;
+    TPM2B_PUBLIC public;
+    TPM2B_PRIVATE private;
+} kw_tpm_key;
+
+kw_status kw_tpm_unmarshal(const kw_tpm_slot *contents, TPM2B_PUBLIC *public,
+                           TPM2B_PRIVATE *private);
+
+/* Loads the two parts of a key under its parent, as `object`. */
+kw_status kw_tpm_load(kw_tpm *tpm, const kw_tpm_parent *parent, const TPM2B_PUBLIC *public,
+                      const TPM2B_PRIVATE *private, kw_tpm_object *object);
+
+/* Makes `object.handle` usable, which costs no command if it still is. */
+kw_status kw_tpm_key_load(kw_tpm *tpm, kw_tpm_key *key);
+
+/* Gives the session that satisfies the key's PCRs, or ESYS_TR_NONE if it is bound to none. */
+kw_status kw_tpm_key_satisfy_pcrs(kw_tpm *tpm, const kw_tpm_key *key, ESYS_TR *session);
+
+/* Makes sure that there is a secure session, with the TPM that holds this key. */
+kw_status kw_tpm_key_secure(kw_tpm *tpm, kw_tpm_key *key);
+
+#endif

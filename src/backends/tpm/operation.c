@@ -1,0 +1,208 @@
+/*
+ * After a restart, a handle of ours can name another program's key. A signature therefore goes out
+ * only once it verifies, which costs no TPM command. Secret results come through an HMAC session,
+ * which binds the command to our key's name.
+ */
+#include "backends/tpm/operation.h"
+
+#include "backends/tpm/area.h"
+#include "backends/tpm/session.h"
+#include "core/crypto.h"
+#include "core/numbers.h"
+#include "core/raw_rsa.h"
+
+#include <string.h>
+
+typedef struct operation {
+    kw_tpm_key *key;
+    const kw_request *request;
+    kw_buffer *result;
+    ESYS_TR sessions[2];
+    /* The input, in the form that the TPM takes. */
+    kw_rsa_block block;
+    TPM2B_DIGEST digest;
+    TPMT_SIG_SCHEME scheme;
+    TPM2B_ECC_POINT point;
+} operation;
+
+static kw_status prepare_key(kw_tpm *tpm, operation *self)
+{
+    ESYS_TR policy = ESYS_TR_NONE;
+    ESYS_TR secure = ESYS_TR_NONE;
+    kw_status status = kw_tpm_key_load(tpm, self->key);
+
+    if (status == KW_OK && self->request->operation != KW_SIGN) {
+        status = kw_tpm_key_secure(tpm, self->key);
+        if (status == KW_OK)
+            secure = kw_tpm_session_secure(&tpm->link, TPMA_SESSION_ENCRYPT);
+    }
+    if (status == KW_OK)
+        status = kw_tpm_key_satisfy_pcrs(tpm, self->key, &policy);
+    self->sessions[0] = policy != ESYS_TR_NONE   ? policy
+                        : secure != ESYS_TR_NONE ? secure
+                                                 : ESYS_TR_PASSWORD;
+    self->sessions[1] = policy != ESYS_TR_NONE ? secure : ESYS_TR_NONE;
+    return status;
+}
+
+static kw_status check(kw_tpm *tpm, const operation *self, TSS2_RC result)
+{
+    /* The TPM counts these towards lockout, so unless the handle may be stale, try no more. */
+    if (kw_tpm_code(result) == TPM2_RC_AUTH_FAIL &&
+        self->key->object.loaded_in == tpm->link.attempt)
+        return kw_fail(KW_ERROR_DENIED, "this TPM key has a password, which Keyward cannot give");
+    return kw_tpm_check(&tpm->link, result, kw_operation_name(self->request->operation));
+}
+
+static kw_status signed_by_another_key(kw_tpm *tpm)
+{
+    tpm->link.outlook = KW_TPM_SUSPECT;
+    return kw_fail(KW_ERROR_INTERNAL, "the TPM's signature does not match the public key");
+}
+
+static kw_status run_rsa(kw_tpm *tpm, void *argument)
+{
+    static const TPMT_RSA_DECRYPT raw = {.scheme = TPM2_ALG_NULL};
+    operation *self = argument;
+    EVP_PKEY *public = self->key->file->public;
+    TPM2B_PUBLIC_KEY_RSA input = {.size = (uint16_t)self->block.size};
+    TPM2B_PUBLIC_KEY_RSA *output = NULL;
+    kw_rsa_block block = {.size = self->block.size};
+    kw_status status = prepare_key(tpm, self);
+
+    if (status != KW_OK)
+        return status;
+    /* The key has loaded, so its modulus fits the TPM's structures. */
+    memcpy(input.buffer, self->block.bytes, input.size);
+    status = check(tpm, self,
+                   Esys_RSA_Decrypt(tpm->link.esys, self->key->object.handle, self->sessions[0],
+                                    self->sessions[1], ESYS_TR_NONE, &input, &raw, NULL, &output));
+    if (status != KW_OK)
+        return status;
+    kw_tpm_link_wipe_reply(&tpm->link);
+    if (!kw_tpm_widen((kw_span){output->buffer, output->size}, block.bytes, block.size) ||
+        (self->request->operation == KW_SIGN &&
+         !kw_raw_rsa_is_signature(public, &self->block, &block)))
+        status = signed_by_another_key(tpm);
+    else
+        status = kw_raw_rsa_finish(public, self->request, &block, self->result);
+    explicit_bzero(&block, sizeof(block));
+    explicit_bzero(output, sizeof(*output));
+    Esys_Free(output);
+    return status;
+}
+
+static bool verifies(const operation *self, kw_span signature)
+{
+    EVP_PKEY_CTX *context =
+        EVP_PKEY_CTX_new_from_pkey(kw_crypto_context(), self->key->file->public, NULL);
+    bool valid = context != NULL && EVP_PKEY_verify_init(context) == 1 &&
+                 EVP_PKEY_verify(context, signature.data, signature.size, self->digest.buffer,
+                                 self->digest.size) == 1;
+
+    EVP_PKEY_CTX_free(context);
+    return valid;
+}
+
+static kw_status run_ecdsa(kw_tpm *tpm, void *argument)
+{
+    static const TPMT_TK_HASHCHECK no_ticket = {.tag = TPM2_ST_HASHCHECK,
+                                                .hierarchy = TPM2_RH_NULL};
+    operation *self = argument;
+    TPMT_SIGNATURE *output = NULL;
+    kw_buffer der = {0};
+    kw_status status = prepare_key(tpm, self);
+
+    if (status == KW_OK)
+        status = check(tpm, self,
+                       Esys_Sign(tpm->link.esys, self->key->object.handle, self->sessions[0],
+                                 ESYS_TR_NONE, ESYS_TR_NONE, &self->digest, &self->scheme,
+                                 &no_ticket, &output));
+    if (status != KW_OK)
+        return status;
+    const TPM2B_ECC_PARAMETER *r = &output->signature.ecdsa.signatureR;
+    const TPM2B_ECC_PARAMETER *s = &output->signature.ecdsa.signatureS;
+    if (output->sigAlg != TPM2_ALG_ECDSA ||
+        kw_numbers_to_signature((kw_span){r->buffer, r->size}, (kw_span){s->buffer, s->size},
+                                &der) != KW_OK ||
+        !verifies(self, kw_buffer_span(&der))) {
+        status = signed_by_another_key(tpm);
+    } else {
+        kw_buffer_append(self->result, kw_buffer_span(&der));
+        status = kw_buffer_status(self->result);
+    }
+    kw_buffer_free(&der);
+    Esys_Free(output);
+    return status;
+}
+
+static kw_status run_ecdh(kw_tpm *tpm, void *argument)
+{
+    operation *self = argument;
+    size_t size = self->point.point.x.size;
+    uint8_t *secret = kw_buffer_reserve(self->result, size);
+    TPM2B_ECC_POINT *output = NULL;
+    kw_status status = secret != NULL ? prepare_key(tpm, self) : kw_fail_memory();
+
+    if (status == KW_OK)
+        status = check(tpm, self,
+                       Esys_ECDH_ZGen(tpm->link.esys, self->key->object.handle, self->sessions[0],
+                                      self->sessions[1], ESYS_TR_NONE, &self->point, &output));
+    if (status != KW_OK)
+        return status;
+    kw_tpm_link_wipe_reply(&tpm->link);
+    if (kw_tpm_widen((kw_span){output->point.x.buffer, output->point.x.size}, secret, size))
+        self->result->size += size;
+    else
+        status = kw_fail(KW_ERROR_INTERNAL, "the TPM's shared secret is too long");
+    explicit_bzero(output, sizeof(*output));
+    Esys_Free(output);
+    return status;
+}
+
+/*
+ * The TPM wants a digest of the size of a hash that it has. ECDSA reads a digest as a number, after
+ * cutting it to the curve's size, so cutting it here or adding zeros in front changes nothing.
+ */
+static kw_status fit_digest(operation *self, size_t curve_size)
+{
+    kw_span input = self->request->input;
+    TPM2B_DIGEST *digest = &self->digest;
+
+    self->scheme.scheme = TPM2_ALG_ECDSA;
+    digest->size = curve_size < TPM2_SHA512_DIGEST_SIZE ? curve_size : TPM2_SHA512_DIGEST_SIZE;
+    self->scheme.details.ecdsa.hashAlg = digest->size == TPM2_SHA256_DIGEST_SIZE ? TPM2_ALG_SHA256
+                                         : digest->size == TPM2_SHA384_DIGEST_SIZE
+                                             ? TPM2_ALG_SHA384
+                                             : TPM2_ALG_SHA512;
+    if (input.size > curve_size)
+        input.size = curve_size;
+    if (!kw_tpm_widen(input, digest->buffer, digest->size))
+        return kw_fail(KW_ERROR_UNSUPPORTED, "a TPM cannot sign a digest longer than 64 bytes");
+    return KW_OK;
+}
+
+kw_status kw_tpm_operate(kw_tpm *tpm, kw_tpm_key *key, const kw_request *request, kw_buffer *result)
+{
+    operation self = {.key = key, .request = request, .result = result};
+    const EVP_PKEY *public = key->file->public;
+    uint16_t size = (uint16_t)((EVP_PKEY_get_bits(public) + 7) / 8);
+    TPMS_ECC_POINT *peer = &self.point.point;
+    kw_status status;
+
+    if (kw_request_is_variant(request))
+        return kw_fail(KW_ERROR_UNSUPPORTED, "a TPM cannot make deterministic signatures");
+    if (key->file->spec.type->family == KW_FAMILY_RSA) {
+        status = kw_raw_rsa_begin(public, request, &self.block);
+        return status == KW_OK ? kw_tpm_run(tpm, run_rsa, &self) : status;
+    }
+    if (key->file->spec.type->family != KW_FAMILY_EC)
+        return kw_tpm_refuse_type(&key->file->spec);
+    if (request->operation == KW_SIGN) {
+        status = fit_digest(&self, size);
+        return status == KW_OK ? kw_tpm_run(tpm, run_ecdsa, &self) : status;
+    }
+    peer->x.size = peer->y.size = size;
+    status = kw_numbers_of_peer(public, request->input, peer->x.buffer, peer->y.buffer, size);
+    return status == KW_OK ? kw_tpm_run(tpm, run_ecdh, &self) : status;
+}

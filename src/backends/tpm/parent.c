@@ -1,0 +1,203 @@
+#include "backends/tpm/parent.h"
+
+#include "backends/tpm/area.h"
+#include "backends/tpm/objects.h"
+#include "backends/tpm/session.h"
+#include "core/crypto.h"
+#include "core/file.h"
+#include "core/tpm_slot.h"
+
+#include <openssl/sha.h>
+#include <string.h>
+
+/* The configured password, which belongs to the configured parent alone. */
+static kw_status read_password(const kw_tpm *tpm, uint32_t parent, TPM2B_AUTH *password)
+{
+    kw_buffer text = {0};
+
+    *password = (TPM2B_AUTH){0};
+    if (tpm->password_file == NULL || parent != tpm->parent)
+        return KW_OK;
+    kw_status status = kw_file_read(tpm->password_file, &text);
+    if (status == KW_OK && text.size > 0 && text.data[text.size - 1] == '\n')
+        text.size--;
+    if (status == KW_OK && text.size > sizeof(password->buffer))
+        status = kw_fail(KW_ERROR_CONFIG, "a TPM's password has at most 64 bytes");
+    if (status == KW_OK) {
+        memcpy(password->buffer, text.data, text.size);
+        password->size = (uint16_t)text.size;
+    }
+    kw_buffer_free(&text);
+    return status == KW_OK ? KW_OK : kw_fail_within(status, "tpm_password_file");
+}
+
+static bool is_wrong_password(TSS2_RC result)
+{
+    return kw_tpm_code(result) == TPM2_RC_BAD_AUTH || kw_tpm_code(result) == TPM2_RC_AUTH_FAIL;
+}
+
+static TSS2_RC create_primary(kw_tpm_link *link, ESYS_TR hierarchy, ESYS_TR session,
+                              const TPM2B_PUBLIC *template, ESYS_TR *handle)
+{
+    static const TPM2B_SENSITIVE_CREATE no_secrets;
+    static const TPML_PCR_SELECTION no_pcrs;
+
+    kw_tpm_make_room(link, 1);
+    return Esys_CreatePrimary(link->esys, hierarchy, session, ESYS_TR_NONE, ESYS_TR_NONE,
+                              &no_secrets, template, NULL, &no_pcrs, handle, NULL, NULL, NULL,
+                              NULL);
+}
+
+static kw_status open_standard(kw_tpm *tpm)
+{
+    kw_tpm_link *link = &tpm->link;
+    ESYS_TR handle = ESYS_TR_NONE;
+    TPM2B_AUTH password = {0};
+    bool ready = false;
+    kw_status status = kw_tpm_object_restore(link, &link->primary, &ready);
+
+    if (status != KW_OK || ready)
+        return status;
+    status = read_password(tpm, KW_TPM_STANDARD_PARENT, &password);
+    bool has_password = password.size > 0;
+    Esys_TR_SetAuth(link->esys, ESYS_TR_RH_OWNER, &password);
+    explicit_bzero(&password, sizeof(password));
+    if (status == KW_OK && has_password)
+        status = kw_tpm_session_start_hmac(link);
+    if (status != KW_OK)
+        return status;
+
+    TSS2_RC result = create_primary(link, ESYS_TR_RH_OWNER,
+                                    has_password ? link->brief_session : ESYS_TR_PASSWORD,
+                                    &kw_tpm_storage_template, &handle);
+    if (is_wrong_password(result))
+        return kw_fail(KW_ERROR_DENIED,
+                       "the TPM's owner password is %s; put it in the file that "
+                       "`tpm_password_file` names, or set `tpm_parent`",
+                       has_password ? "wrong" : "needed");
+    status = kw_tpm_check(link, result, "derive its storage key");
+    return status == KW_OK ? kw_tpm_object_adopt(link, &link->primary, handle) : status;
+}
+
+static kw_status open_persistent(kw_tpm_link *link, uint32_t number)
+{
+    const TPMA_OBJECT needed = TPMA_OBJECT_FIXEDTPM | TPMA_OBJECT_RESTRICTED | TPMA_OBJECT_DECRYPT;
+    TPM2B_PUBLIC *area = NULL;
+    ESYS_TR handle = ESYS_TR_NONE;
+
+    if (link->persistent_parent != ESYS_TR_NONE)
+        Esys_TR_Close(link->esys, &link->persistent_parent);
+    link->persistent_parent = ESYS_TR_NONE;
+    /* The TPM loads it for the length of each command. */
+    kw_tpm_make_room(link, 1);
+    TSS2_RC result = number >> TPM2_HR_SHIFT != TPM2_HT_PERSISTENT
+                         ? TPM2_RC_HANDLE
+                         : Esys_TR_FromTPMPublic(link->esys, number, ESYS_TR_NONE, ESYS_TR_NONE,
+                                                 ESYS_TR_NONE, &handle);
+    if (kw_tpm_code(result) == TPM2_RC_HANDLE)
+        return kw_fail(KW_ERROR_WRONG_HOLDER,
+                       "this TPM has no persistent parent at 0x%08x; `tpm2_getcap "
+                       "handles-persistent` lists those that it has",
+                       number);
+    if (result == TSS2_RC_SUCCESS) {
+        link->persistent_parent = handle;
+        result = Esys_ReadPublic(link->esys, handle, ESYS_TR_NONE, ESYS_TR_NONE, ESYS_TR_NONE,
+                                 &area, NULL, NULL);
+    }
+    kw_status status = kw_tpm_check(link, result, "read the parent key");
+    /* A parent that can be duplicated takes its children along. */
+    if (status == KW_OK && (area->publicArea.objectAttributes & needed) != needed)
+        status =
+            kw_fail(KW_ERROR_WRONG_HOLDER,
+                    "the object at 0x%08x is not a storage key that is fixed to this TPM", number);
+    Esys_Free(area);
+    return status;
+}
+
+static kw_status hash_name(kw_tpm_link *link, ESYS_TR handle, uint8_t id[KW_TPM_ID_SIZE])
+{
+    uint8_t hash[SHA256_DIGEST_LENGTH];
+    TPM2B_NAME *name = NULL;
+    bool done =
+        Esys_TR_GetName(link->esys, handle, &name) == TSS2_RC_SUCCESS &&
+        EVP_Q_digest(kw_crypto_context(), "SHA256", NULL, name->name, name->size, hash, NULL);
+
+    if (done)
+        memcpy(id, hash, KW_TPM_ID_SIZE);
+    Esys_Free(name);
+    return done ? KW_OK : kw_fail_memory();
+}
+
+kw_status kw_tpm_parent_open(kw_tpm *tpm, uint32_t number, kw_tpm_parent *parent)
+{
+    kw_tpm_link *link = &tpm->link;
+    bool standard = number == KW_TPM_STANDARD_PARENT;
+    kw_status status = standard ? open_standard(tpm) : open_persistent(link, number);
+
+    *parent = (kw_tpm_parent){
+        .number = number,
+        .handle = standard ? link->primary.handle : link->persistent_parent,
+        .holder = {.kind = KW_KIND_TPM, .id_size = KW_TPM_ID_SIZE},
+    };
+    return status == KW_OK ? hash_name(link, parent->handle, parent->holder.id) : status;
+}
+
+static kw_status wrong_parent_password(const kw_tpm_parent *parent)
+{
+    return kw_fail(KW_ERROR_DENIED,
+                   "the password of the parent 0x%08x is wrong or missing; set `tpm_parent` to it, "
+                   "and put the password in the file that `tpm_password_file` names",
+                   parent->number);
+}
+
+kw_status kw_tpm_parent_authorize(kw_tpm *tpm, const kw_tpm_parent *parent, ESYS_TR *session)
+{
+    TPM2B_AUTH password;
+
+    *session = ESYS_TR_PASSWORD;
+    if (parent->number == KW_TPM_STANDARD_PARENT)
+        return KW_OK;
+    kw_status status = read_password(tpm, parent->number, &password);
+    if (status == KW_OK && tpm->rejected_by == parent->number &&
+        CRYPTO_memcmp(&password, &tpm->rejected_password, sizeof(password)) == 0)
+        status = wrong_parent_password(parent);
+    if (status == KW_OK && password.size > 0) {
+        Esys_TR_SetAuth(tpm->link.esys, parent->handle, &password);
+        status = kw_tpm_session_start_secure(&tpm->link, parent->handle);
+        *session = tpm->link.secure_session;
+    }
+    explicit_bzero(&password, sizeof(password));
+    return status;
+}
+
+kw_status kw_tpm_parent_check(kw_tpm *tpm, const kw_tpm_parent *parent, TSS2_RC result,
+                              const char *what)
+{
+    if (parent->number == KW_TPM_STANDARD_PARENT || !is_wrong_password(result))
+        return kw_tpm_check(&tpm->link, result, what);
+    if (kw_tpm_code(result) == TPM2_RC_AUTH_FAIL &&
+        read_password(tpm, parent->number, &tpm->rejected_password) == KW_OK)
+        tpm->rejected_by = parent->number;
+    return wrong_parent_password(parent);
+}
+
+/* Clearing keeps the endorsement seed. The label makes this a key that nobody else can link to. */
+kw_status kw_tpm_identify(kw_tpm_link *link, uint8_t id[KW_TPM_ID_SIZE], size_t *size)
+{
+    TPM2B_PUBLIC template = kw_tpm_storage_template;
+    ESYS_TR handle = ESYS_TR_NONE;
+
+    template.publicArea.unique.ecc.x = (TPM2B_ECC_PARAMETER){sizeof("keyward") - 1, "keyward"};
+    *size = 0;
+    TSS2_RC result =
+        create_primary(link, ESYS_TR_RH_ENDORSEMENT, ESYS_TR_PASSWORD, &template, &handle);
+    if (is_wrong_password(result) || kw_tpm_code(result) == TPM2_RC_HIERARCHY)
+        return KW_OK;
+    kw_status status = kw_tpm_check(link, result, "identify itself");
+    if (status != KW_OK)
+        return status;
+    *size = KW_TPM_ID_SIZE;
+    status = hash_name(link, handle, id);
+    Esys_FlushContext(link->esys, handle);
+    return status;
+}

@@ -1,0 +1,139 @@
+#include "backends/tpm/session.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PCR_COUNT 24
+
+void kw_tpm_session_end(kw_tpm_link *link, ESYS_TR *session)
+{
+    if (*session != ESYS_TR_NONE && Esys_FlushContext(link->esys, *session) != TSS2_RC_SUCCESS)
+        Esys_TR_Close(link->esys, session);
+    *session = ESYS_TR_NONE;
+}
+
+static kw_status start(kw_tpm_link *link, TPM2_SE type, ESYS_TR salt_key, ESYS_TR *session)
+{
+    static const TPMT_SYM_DEF aes = {TPM2_ALG_AES, .keyBits.aes = 128, .mode.aes = TPM2_ALG_CFB};
+
+    kw_tpm_session_end(link, session);
+    TSS2_RC result =
+        Esys_StartAuthSession(link->esys, salt_key, ESYS_TR_NONE, ESYS_TR_NONE, ESYS_TR_NONE,
+                              ESYS_TR_NONE, NULL, type, &aes, TPM2_ALG_SHA256, session);
+    if (result != TSS2_RC_SUCCESS)
+        *session = ESYS_TR_NONE;
+    return kw_tpm_check(link, result, "start a session");
+}
+
+kw_status kw_tpm_session_start_secure(kw_tpm_link *link, ESYS_TR parent)
+{
+    return start(link, TPM2_SE_HMAC, parent, &link->secure_session);
+}
+
+ESYS_TR kw_tpm_session_secure(kw_tpm_link *link, TPMA_SESSION direction)
+{
+    Esys_TRSess_SetAttributes(link->esys, link->secure_session,
+                              TPMA_SESSION_CONTINUESESSION | direction, UINT8_MAX);
+    return link->secure_session;
+}
+
+kw_status kw_tpm_session_start_hmac(kw_tpm_link *link)
+{
+    return start(link, TPM2_SE_HMAC, ESYS_TR_NONE, &link->brief_session);
+}
+
+static bool parse_numbers(const char *text, TPMS_PCR_SELECTION *bank)
+{
+    char *end = NULL;
+
+    do {
+        unsigned long number = strtoul(text, &end, 10);
+        if (!isdigit((unsigned char)*text) || number >= PCR_COUNT)
+            return false;
+        bank->pcrSelect[number / 8] |= 1U << number % 8;
+        text = end + 1;
+    } while (*end == ',');
+    return *end == '\0';
+}
+
+static kw_status parse_pcrs(const char *text, TPML_PCR_SELECTION *selection)
+{
+    static const struct {
+        const char *prefix;
+        TPMI_ALG_HASH hash;
+    } banks[] = {
+        {"sha1:", TPM2_ALG_SHA1},
+        {"sha256:", TPM2_ALG_SHA256},
+        {"sha384:", TPM2_ALG_SHA384},
+        {"sha512:", TPM2_ALG_SHA512},
+    };
+
+    for (size_t i = 0; i < KW_COUNT(banks); i++) {
+        size_t length = strlen(banks[i].prefix);
+
+        *selection =
+            (TPML_PCR_SELECTION){1, {{.hash = banks[i].hash, .sizeofSelect = PCR_COUNT / 8}}};
+        if (strncmp(text, banks[i].prefix, length) == 0 &&
+            parse_numbers(text + length, &selection->pcrSelections[0]))
+            return KW_OK;
+    }
+    return kw_fail(KW_ERROR_INVALID,
+                   "cannot read the PCRs '%s'; name a bank and numbers below 24, as in sha256:0,7",
+                   text);
+}
+
+kw_status kw_tpm_session_start_pcrs(kw_tpm_link *link, const char *pcrs, TPM2B_DIGEST *policy)
+{
+    static const TPM2B_DIGEST present_values;
+    TPML_PCR_SELECTION selection;
+    TPM2B_DIGEST *digest = NULL;
+    kw_status status = parse_pcrs(pcrs, &selection);
+
+    if (status == KW_OK)
+        status = start(link, TPM2_SE_POLICY, ESYS_TR_NONE, &link->brief_session);
+    if (status != KW_OK)
+        return status;
+    TSS2_RC result = Esys_PolicyPCR(link->esys, link->brief_session, ESYS_TR_NONE, ESYS_TR_NONE,
+                                    ESYS_TR_NONE, &present_values, &selection);
+    if (result == TSS2_RC_SUCCESS)
+        result = Esys_PolicyGetDigest(link->esys, link->brief_session, ESYS_TR_NONE, ESYS_TR_NONE,
+                                      ESYS_TR_NONE, &digest);
+    if (result == TSS2_RC_SUCCESS)
+        *policy = *digest;
+    Esys_Free(digest);
+    return kw_tpm_check(link, result, "check its PCRs");
+}
+
+static bool includes(const TPML_PCR_SELECTION *present, const TPMS_PCR_SELECTION *wanted)
+{
+    for (uint32_t i = 0; i < present->count; i++) {
+        const TPMS_PCR_SELECTION *bank = &present->pcrSelections[i];
+        uint8_t missing = 0;
+
+        for (size_t byte = 0; byte < wanted->sizeofSelect; byte++)
+            missing |= wanted->pcrSelect[byte] & ~bank->pcrSelect[byte];
+        if (bank->hash == wanted->hash)
+            return missing == 0;
+    }
+    return false;
+}
+
+kw_status kw_tpm_check_pcrs_exist(kw_tpm_link *link, const char *pcrs)
+{
+    TPML_PCR_SELECTION selection;
+    TPMS_CAPABILITY_DATA *answer = NULL;
+    kw_status status = parse_pcrs(pcrs, &selection);
+
+    if (status == KW_OK)
+        status = kw_tpm_check(link,
+                              Esys_GetCapability(link->esys, ESYS_TR_NONE, ESYS_TR_NONE,
+                                                 ESYS_TR_NONE, TPM2_CAP_PCRS, 0, 1, NULL, &answer),
+                              "list its PCRs");
+    if (status == KW_OK && !includes(&answer->data.assignedPCR, &selection.pcrSelections[0]))
+        status =
+            kw_fail(KW_ERROR_INVALID,
+                    "this TPM does not have the PCRs %s; `tpm2_getcap pcrs` lists its banks", pcrs);
+    Esys_Free(answer);
+    return status;
+}

@@ -1,0 +1,24 @@
+/* Sessions: one that encrypts what crosses the bus, and a brief one for a policy or a password. */
+#ifndef KW_BACKENDS_TPM_SESSION_H
+#define KW_BACKENDS_TPM_SESSION_H
+
+#include "backends/tpm/link.h"
+
+/* Starts `secure_session` anew, with a salt that only the TPM that has `parent` can decrypt. */
+kw_status kw_tpm_session_start_secure(kw_tpm_link *link, ESYS_TR parent);
+
+/* Chooses what it encrypts in the next command: TPMA_SESSION_DECRYPT, TPMA_SESSION_ENCRYPT or 0. */
+ESYS_TR kw_tpm_session_secure(kw_tpm_link *link, TPMA_SESSION direction);
+
+/* Starts `brief_session` anew, to prove a password without sending it. */
+kw_status kw_tpm_session_start_hmac(kw_tpm_link *link);
+
+/* Starts `brief_session` anew, with the present values of these PCRs as its policy. */
+kw_status kw_tpm_session_start_pcrs(kw_tpm_link *link, const char *pcrs, TPM2B_DIGEST *policy);
+
+/* Refuses PCRs that the TPM does not have, which it would otherwise leave out in silence. */
+kw_status kw_tpm_check_pcrs_exist(kw_tpm_link *link, const char *pcrs);
+
+void kw_tpm_session_end(kw_tpm_link *link, ESYS_TR *session);
+
+#endif

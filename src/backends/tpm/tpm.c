@@ -1,0 +1,231 @@
+/*
+ * Keys inside a TPM 2.0. This backend blocks, so it runs only inside keyd: the shared one, or the
+ * private one that `backend = tpm` starts for an application.
+ */
+#include "backends/registry.h"
+#include "backends/tpm/create.h"
+#include "backends/tpm/objects.h"
+#include "backends/tpm/operation.h"
+#include "core/tss2.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct tpm_backend {
+    kw_backend base;
+    kw_tpm tpm;
+    pthread_mutex_t keys_lock;
+    void *keys; /* a tree of shared_key */
+} tpm_backend;
+
+/* Everyone who presents the same file shares one key, which then takes one place in the TPM. */
+typedef struct shared_key {
+    kw_tpm_key key;
+    size_t references;
+} shared_key;
+
+typedef struct tpm_key {
+    kw_key base;
+    shared_key *shared;
+} tpm_key;
+
+static kw_tpm *tpm_of(kw_backend *backend)
+{
+    return &((tpm_backend *)backend)->tpm;
+}
+
+static kw_tpm_key *key_of(kw_key *key)
+{
+    return &((tpm_key *)key)->shared->key;
+}
+
+static void tpm_close(kw_backend *backend)
+{
+    kw_tpm_free(tpm_of(backend));
+    free(backend);
+}
+
+static kw_status tpm_open(const kw_settings *settings, kw_backend **backend)
+{
+    tpm_backend *self = calloc(1, sizeof(*self));
+
+    if (self == NULL)
+        return kw_fail_memory();
+    pthread_mutex_init(&self->keys_lock, NULL);
+
+    kw_status status = kw_tpm_init(&self->tpm, settings);
+    if (status == KW_OK)
+        *backend = &self->base;
+    else
+        tpm_close(&self->base);
+    return status;
+}
+
+static kw_status run_describe(kw_tpm *tpm, void *holder)
+{
+    kw_tpm_parent parent;
+    kw_status status = kw_tpm_parent_open(tpm, tpm->parent, &parent);
+
+    if (status == KW_OK)
+        *(kw_holder *)holder = parent.holder;
+    return status;
+}
+
+static kw_status tpm_describe(kw_backend *backend, kw_holder *holder)
+{
+    return kw_tpm_run(tpm_of(backend), run_describe, holder);
+}
+
+static kw_status run_ping(kw_tpm *tpm, [[maybe_unused]] void *argument)
+{
+    kw_tpm_link *link = &tpm->link;
+
+    return kw_tpm_check(
+        link, Esys_ReadClock(link->esys, ESYS_TR_NONE, ESYS_TR_NONE, ESYS_TR_NONE, NULL), "answer");
+}
+
+static kw_status tpm_ping(kw_backend *backend)
+{
+    return kw_tpm_run(tpm_of(backend), run_ping, NULL);
+}
+
+static int compare_files(const void *first, const void *second)
+{
+    const kw_buffer *a = &((const shared_key *)first)->key.file->der;
+    const kw_buffer *b = &((const shared_key *)second)->key.file->der;
+
+    return a->size != b->size ? (a->size > b->size) - (a->size < b->size)
+                              : memcmp(a->data, b->data, a->size);
+}
+
+/* Takes the file, also when it fails. */
+static kw_status hold(kw_backend *backend, kw_keyfile *file, kw_key **key)
+{
+    tpm_backend *self = (tpm_backend *)backend;
+    tpm_key *made = calloc(1, sizeof(*made));
+    shared_key *fresh = calloc(1, sizeof(*fresh));
+    shared_key *shared = NULL;
+
+    if (made != NULL && fresh != NULL) {
+        fresh->key.file = file;
+        fresh->key.object = KW_TPM_NO_OBJECT;
+        pthread_mutex_lock(&self->keys_lock);
+        shared_key **node = tsearch(fresh, &self->keys, compare_files);
+        if (node != NULL) {
+            shared = *node;
+            shared->references++;
+        }
+        pthread_mutex_unlock(&self->keys_lock);
+    }
+    if (shared == NULL || shared != fresh) {
+        kw_keyfile_free(file);
+        free(fresh);
+    }
+    if (shared == NULL) {
+        free(made);
+        return kw_fail_memory();
+    }
+    made->shared = shared;
+    *key = &made->base;
+    return KW_OK;
+}
+
+static void tpm_unload(kw_key *key)
+{
+    tpm_backend *self = (tpm_backend *)key->backend;
+    shared_key *shared = ((tpm_key *)key)->shared;
+
+    free(key);
+    pthread_mutex_lock(&self->keys_lock);
+    bool last = --shared->references == 0;
+    if (last)
+        tdelete(shared, &self->keys, compare_files);
+    pthread_mutex_unlock(&self->keys_lock);
+    if (!last)
+        return;
+    kw_tpm_discard(&self->tpm, &shared->key.object);
+    kw_keyfile_free(shared->key.file);
+    free(shared);
+}
+
+static kw_status hold_new(kw_backend *backend, kw_status status, kw_keyfile *file, kw_key **key,
+                          kw_buffer *public_key)
+{
+    if (status == KW_OK) {
+        kw_buffer_append(public_key, file->public_key);
+        status = kw_buffer_status(public_key);
+    }
+    if (status == KW_OK)
+        return hold(backend, file, key);
+    kw_keyfile_free(file);
+    return status;
+}
+
+static kw_status tpm_generate(kw_backend *backend, const kw_key_spec *spec,
+                              const kw_key_terms *terms, kw_key **key, kw_buffer *public_key)
+{
+    kw_keyfile *file = NULL;
+    kw_status status = kw_tpm_generate(tpm_of(backend), spec, terms, &file);
+
+    return hold_new(backend, status, file, key, public_key);
+}
+
+static kw_status tpm_import(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
+                            kw_key **key, kw_buffer *public_key)
+{
+    kw_keyfile *file = NULL;
+    kw_status status = (kw_tss2_is_der(private_key) ? kw_tpm_import_tss2 : kw_tpm_import)(
+        tpm_of(backend), private_key, terms, &file);
+
+    return hold_new(backend, status, file, key, public_key);
+}
+
+static kw_status tpm_load(kw_backend *backend, const kw_keyfile *file, kw_key **key)
+{
+    kw_keyfile *copy = NULL;
+    kw_status status = kw_keyfile_from_der(kw_buffer_span(&file->der), &copy);
+
+    return status == KW_OK ? hold(backend, copy, key) : status;
+}
+
+static kw_status run_prove(kw_tpm *tpm, void *argument)
+{
+    kw_tpm_key *key = argument;
+    ESYS_TR session = ESYS_TR_NONE;
+
+    /* That it was loaded once says nothing about now. */
+    kw_tpm_object_unload(&tpm->link, &key->object);
+    kw_status status = kw_tpm_key_load(tpm, key);
+    return status == KW_OK ? kw_tpm_key_satisfy_pcrs(tpm, key, &session) : status;
+}
+
+static kw_status tpm_prove(kw_key *key)
+{
+    return kw_tpm_run(tpm_of(key->backend), run_prove, key_of(key));
+}
+
+static kw_status tpm_seal(kw_key *key, kw_keyfile **file)
+{
+    return kw_keyfile_from_der(kw_buffer_span(&key_of(key)->file->der), file);
+}
+
+static kw_status tpm_operate(kw_key *key, const kw_request *request, kw_buffer *result)
+{
+    return kw_tpm_operate(tpm_of(key->backend), key_of(key), request, result);
+}
+
+const kw_backend_methods kw_tpm_methods = {
+    .name = "tpm",
+    .open = tpm_open,
+    .close = tpm_close,
+    .describe = tpm_describe,
+    .generate = tpm_generate,
+    .import = tpm_import,
+    .load = tpm_load,
+    .seal = tpm_seal,
+    .operate = tpm_operate,
+    .unload = tpm_unload,
+    .ping = tpm_ping,
+    .prove = tpm_prove,
+};

@@ -1,0 +1,157 @@
+#include "backends/tpm/turn.h"
+
+#include "backends/tpm/objects.h"
+#include "backends/tpm/session.h"
+#include "core/clock.h"
+#include "core/tpm_slot.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define FRESH_STARTS 4
+#define LONGEST_PAUSE_US 4000
+/* How long a TPM must stay full before we take it that nobody is coming back for their objects. */
+#define OWNER_PATIENCE_MS 50
+#define SHARER_PATIENCE_MS 1000
+
+static kw_status parse_parent(const char *text, uint32_t *parent)
+{
+    char *end = NULL;
+    unsigned long long handle = strtoull(text, &end, 16);
+
+    *parent = (uint32_t)handle;
+    if (*end != '\0' || handle >> TPM2_HR_SHIFT != TPM2_HT_PERSISTENT)
+        return kw_fail(KW_ERROR_CONFIG,
+                       "`tpm_parent` is '%s', and must be a persistent handle such as 0x81000001",
+                       text);
+    return KW_OK;
+}
+
+kw_status kw_tpm_init(kw_tpm *tpm, const kw_settings *settings)
+{
+    const char *parent = kw_settings_get(settings, KW_SETTING_TPM_PARENT);
+    const char *password_file = kw_settings_get(settings, KW_SETTING_TPM_PASSWORD_FILE);
+
+    *tpm = (kw_tpm){
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .owns = !settings->for_one_process,
+        .parent = KW_TPM_STANDARD_PARENT,
+    };
+    kw_status status = kw_tpm_link_init(&tpm->link, kw_settings_get(settings, KW_SETTING_TCTI));
+    if (status == KW_OK)
+        status = kw_settings_get_timeout(settings, &tpm->timeout_ms);
+    if (status == KW_OK && parent != NULL)
+        status = parse_parent(parent, &tpm->parent);
+    if (status != KW_OK)
+        return status;
+    tpm->keeps = tpm->owns || kw_tpm_link_is_managed(&tpm->link);
+    tpm->password_file = password_file != NULL ? strdup(password_file) : NULL;
+    return password_file == NULL || tpm->password_file != NULL ? KW_OK : kw_fail_memory();
+}
+
+static void clear_out(kw_tpm_link *link)
+{
+    kw_tpm_session_end(link, &link->secure_session);
+    kw_tpm_unload_all(link);
+}
+
+void kw_tpm_free(kw_tpm *tpm)
+{
+    clear_out(&tpm->link);
+    kw_tpm_link_free(&tpm->link);
+    free(tpm->password_file);
+    explicit_bzero(tpm, sizeof(*tpm));
+}
+
+static void tidy(kw_tpm *tpm)
+{
+    kw_tpm_link *link = &tpm->link;
+
+    if (link->outlook == KW_TPM_BROKEN)
+        kw_tpm_link_close(link);
+    kw_tpm_session_end(link, &link->brief_session);
+    kw_tpm_object_unload(link, &link->primary);
+    if (link->persistent_parent != ESYS_TR_NONE)
+        Esys_TR_Close(link->esys, &link->persistent_parent);
+    link->persistent_parent = ESYS_TR_NONE;
+    if (!tpm->keeps || link->outlook != KW_TPM_FINAL)
+        clear_out(link);
+    /* A bare device admits one process at a time. */
+    if (!tpm->keeps && strstr(link->tcti_name, "device") != NULL)
+        kw_tpm_link_close(link);
+}
+
+static kw_status attempt(kw_tpm *tpm, kw_tpm_job *job, void *argument, bool reclaim)
+{
+    kw_tpm_link *link = &tpm->link;
+    kw_tpm_outlook previous = link->outlook;
+
+    link->attempt++;
+    link->outlook = KW_TPM_FINAL;
+    kw_status status = kw_tpm_link_open(link);
+    if (status == KW_OK && reclaim)
+        kw_tpm_reclaim(link, previous == KW_TPM_NO_ROOM_FOR_SESSION);
+    if (status == KW_OK)
+        status = job(tpm, argument);
+    if (status == KW_OK)
+        link->outlook = KW_TPM_FINAL;
+    tidy(tpm);
+    return status;
+}
+
+static kw_status persist(kw_tpm *tpm, kw_tpm_job *job, void *argument, int64_t deadline)
+{
+    int patience = tpm->owns ? OWNER_PATIENCE_MS : SHARER_PATIENCE_MS;
+    int64_t reclaim_at = 0;
+    int fresh_starts = 0;
+    bool reclaim = false;
+
+    if (patience > tpm->timeout_ms / 2)
+        patience = tpm->timeout_ms / 2;
+    for (;;) {
+        kw_status status = attempt(tpm, job, argument, reclaim);
+        kw_tpm_outlook outlook = tpm->link.outlook;
+        bool full = outlook == KW_TPM_NO_ROOM_FOR_OBJECT || outlook == KW_TPM_NO_ROOM_FOR_SESSION;
+        bool waits = full || outlook == KW_TPM_BUSY;
+        int64_t now = kw_clock_now();
+
+        if (outlook == KW_TPM_FINAL || (waits ? now >= deadline : ++fresh_starts >= FRESH_STARTS))
+            return status;
+        reclaim = full && reclaim_at != 0 && now >= reclaim_at;
+        if (full && (reclaim || reclaim_at == 0))
+            reclaim_at = now + patience;
+        /* At random, so that processes that collided do not collide again. */
+        if (waits && !reclaim)
+            usleep(arc4random_uniform(LONGEST_PAUSE_US));
+    }
+}
+
+kw_status kw_tpm_run(kw_tpm *tpm, kw_tpm_job *job, void *argument)
+{
+    /* A little less than a client waits, so that it hears the cause. */
+    int limit = tpm->timeout_ms - tpm->timeout_ms / 10;
+    int64_t deadline = kw_clock_now() + limit;
+    struct timespec until;
+
+    /* ThreadSanitizer does not know the variant of this lock that takes the monotonic clock. */
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec += limit / 1000 + 1;
+    if (pthread_mutex_timedlock(&tpm->lock, &until) != 0)
+        return kw_fail(KW_ERROR_TIMEOUT,
+                       "timeout: the TPM did not answer an earlier request in time; "
+                       "check whether it is stopped or overloaded");
+    kw_status status = persist(tpm, job, argument, deadline);
+    pthread_mutex_unlock(&tpm->lock);
+    return status;
+}
+
+void kw_tpm_discard(kw_tpm *tpm, kw_tpm_object *object)
+{
+    pthread_mutex_lock(&tpm->lock);
+    /* Time has passed, so the handle needs checking. */
+    tpm->link.attempt++;
+    kw_tpm_object_unload(&tpm->link, object);
+    pthread_mutex_unlock(&tpm->lock);
+    Esys_Free(object->saved);
+}

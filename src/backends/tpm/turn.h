@@ -1,0 +1,42 @@
+/*
+ * One TPM, shared among threads that take turns. A turn runs a job, and runs it again from a clean
+ * start if the TPM was full or busy, or has restarted.
+ */
+#ifndef KW_BACKENDS_TPM_TURN_H
+#define KW_BACKENDS_TPM_TURN_H
+
+#include "backends/tpm/link.h"
+#include "core/settings.h"
+
+#include <pthread.h>
+
+#define KW_TPM_ID_SIZE 16
+
+typedef struct kw_tpm {
+    pthread_mutex_t lock;
+    kw_tpm_link link;
+    int timeout_ms;
+    bool owns;       /* we are the shared keyd, so nobody else should be using the TPM */
+    bool keeps;      /* keys stay loaded between turns */
+    uint32_t parent; /* for new keys */
+    char *password_file;
+    TPM2B_AUTH rejected_password; /* never tried again, since each try is a step towards lockout */
+    uint32_t rejected_by;
+    /* What kw_tpm_identify said of the TPM that has this parent. */
+    kw_holder identified;
+    uint8_t id[KW_TPM_ID_SIZE];
+    size_t id_size;
+} kw_tpm;
+
+typedef kw_status kw_tpm_job(kw_tpm *tpm, void *argument);
+
+/* Does not contact the TPM. Call kw_tpm_free also after a failure. */
+kw_status kw_tpm_init(kw_tpm *tpm, const kw_settings *settings);
+void kw_tpm_free(kw_tpm *tpm);
+
+kw_status kw_tpm_run(kw_tpm *tpm, kw_tpm_job *job, void *argument);
+
+/* Unloads an object and frees its saved context. Waits for the lock, however long. */
+void kw_tpm_discard(kw_tpm *tpm, kw_tpm_object *object);
+
+#endif

@@ -1,0 +1,27 @@
+/* Every RSA padding, for holders that offer only the raw private operation. Thread-safe. */
+#ifndef KW_CORE_RAW_RSA_H
+#define KW_CORE_RAW_RSA_H
+
+#include "core/key_type.h"
+
+#define KW_RSA_MAX_SIZE (KW_RSA_MAX_BITS / 8)
+
+/* The raw operation's input or result, as long as the modulus. A result may be secret: wipe it. */
+typedef struct kw_rsa_block {
+    uint8_t bytes[KW_RSA_MAX_SIZE];
+    size_t size;
+} kw_rsa_block;
+
+/* Turns a request to sign or decrypt into the raw operation's input. */
+kw_status kw_raw_rsa_begin(const EVP_PKEY *public, const kw_request *request, kw_rsa_block *input);
+
+/* Whether `result` is this key's signature of `input`. Not for decryption: it is not constant-time.
+ */
+bool kw_raw_rsa_is_signature(EVP_PKEY *public, const kw_rsa_block *input,
+                             const kw_rsa_block *result);
+
+/* Turns the raw operation's result into the request's. */
+kw_status kw_raw_rsa_finish(const EVP_PKEY *public, const kw_request *request,
+                            const kw_rsa_block *raw, kw_buffer *result);
+
+#endif

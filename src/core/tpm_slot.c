@@ -1,0 +1,90 @@
+#include "core/tpm_slot.h"
+
+#include "core/crypto.h"
+#include "core/der.h"
+
+#include <arpa/inet.h>
+#include <openssl/sha.h>
+#include <string.h>
+
+/* The TPM authenticates the key. This only keeps damage elsewhere from passing for another fault.
+ */
+static kw_status compute_checksum(const kw_holder *holder, kw_span public_key, kw_span policy,
+                                  kw_span fields, uint8_t checksum[SHA256_DIGEST_LENGTH])
+{
+    kw_buffer covered = {0};
+
+    kw_keyfile_associated_data(holder, public_key, policy, &covered);
+    kw_buffer_append(&covered, fields);
+    bool done = !covered.failed && EVP_Q_digest(kw_crypto_context(), "SHA256", NULL, covered.data,
+                                                covered.size, checksum, NULL);
+    kw_buffer_free(&covered);
+    return done ? KW_OK : kw_fail_crypto(KW_ERROR_INTERNAL, "cannot hash the TPM slot");
+}
+
+bool kw_tpm_slot_is(const kw_slot *slot)
+{
+    return strcmp(slot->holder.kind, KW_KIND_TPM) == 0;
+}
+
+static bool read_fields(kw_span *fields, kw_tpm_slot *contents)
+{
+    kw_span parent;
+
+    if (!kw_der_read(fields, V_ASN1_OCTET_STRING, &parent) || parent.size != sizeof(uint32_t))
+        return false;
+    memcpy(&contents->parent, parent.data, parent.size);
+    contents->parent = ntohl(contents->parent);
+    return kw_der_read(fields, V_ASN1_OCTET_STRING, &contents->tpm_id) &&
+           kw_der_read(fields, V_ASN1_OCTET_STRING, &contents->public) &&
+           kw_der_read(fields, V_ASN1_OCTET_STRING, &contents->private) &&
+           kw_der_read_name(fields, contents->pcrs, sizeof(contents->pcrs));
+}
+
+kw_status kw_tpm_slot_read(const kw_keyfile *file, const kw_slot *slot, kw_tpm_slot *contents)
+{
+    uint8_t expected[SHA256_DIGEST_LENGTH];
+    kw_span blob = slot->blob;
+    kw_span fields = {0};
+    kw_span checksum;
+    bool valid = kw_der_read(&blob, V_ASN1_SEQUENCE, &fields) && blob.size == 0;
+    kw_span rest = fields;
+
+    valid = valid && read_fields(&rest, contents);
+    fields.size -= rest.size;
+    if (valid && kw_der_read(&rest, V_ASN1_OCTET_STRING, &checksum) && rest.size == 0) {
+        kw_status status =
+            compute_checksum(&slot->holder, file->public_key, file->policy, fields, expected);
+        if (status != KW_OK || kw_span_equal(checksum, (kw_span){expected, sizeof(expected)}))
+            return status;
+    }
+    return kw_fail(KW_ERROR_DAMAGED, "the key file is damaged: its public key, policy or TPM slot "
+                                     "was altered; restore the file from a backup");
+}
+
+kw_status kw_tpm_slot_write(const kw_tpm_slot *contents, const kw_holder *holder,
+                            kw_span public_key, kw_span policy, kw_keyfile **file)
+{
+    uint8_t checksum[SHA256_DIGEST_LENGTH] = {0};
+    uint32_t parent = htonl(contents->parent);
+    kw_buffer fields = {0};
+    kw_buffer blob = {0};
+
+    kw_der_write(&fields, V_ASN1_OCTET_STRING, (kw_span){(uint8_t *)&parent, sizeof(parent)});
+    kw_der_write(&fields, V_ASN1_OCTET_STRING, contents->tpm_id);
+    kw_der_write(&fields, V_ASN1_OCTET_STRING, contents->public);
+    kw_der_write(&fields, V_ASN1_OCTET_STRING, contents->private);
+    kw_der_write_name(&fields, contents->pcrs);
+
+    kw_status status =
+        compute_checksum(holder, public_key, policy, kw_buffer_span(&fields), checksum);
+    kw_der_write(&fields, V_ASN1_OCTET_STRING, (kw_span){checksum, sizeof(checksum)});
+    kw_der_write_sequence(&blob, &fields);
+    if (status == KW_OK)
+        status = kw_buffer_status(&blob);
+    if (status == KW_OK)
+        status = kw_keyfile_build(public_key, policy, &(kw_slot){*holder, kw_buffer_span(&blob)}, 1,
+                                  file);
+    kw_buffer_free(&blob);
+    return status;
+}

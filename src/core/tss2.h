@@ -1,0 +1,17 @@
+/* The `TSS2 PRIVATE KEY` files of tpm2-openssl (draft-bottomley-tpm2-keys), for loadable keys. */
+#ifndef KW_CORE_TSS2_H
+#define KW_CORE_TSS2_H
+
+#include "core/tpm_slot.h"
+
+#define KW_TSS2_LABEL "TSS2 PRIVATE KEY"
+
+bool kw_tss2_is_der(kw_span der);
+
+/* Sets the parent and the two parts of the key. */
+kw_status kw_tss2_read(kw_span der, kw_tpm_slot *contents);
+
+/* Appends DER for a key that has no password. */
+kw_status kw_tss2_write(const kw_tpm_slot *contents, kw_buffer *der);
+
+#endif
