@@ -1,0 +1,128 @@
+"""Many keys and processes share a TPM that has three object slots."""
+
+import itertools
+from contextlib import ExitStack
+
+import nginx_setup
+import pytest
+from harness import abrmd
+from harness.conformance_keys import public_key_of
+from harness.conformance_script import Application
+from harness.conformance_tasks import sign_task, tasks_for
+from harness.nginx import Nginx, web_site
+from harness.product import wait_until
+from harness.site import Site
+from harness.tls import Client, Load, self_signed
+from harness.tpm_site import TPM_PAIRINGS, check_works, load, wait_until_empty
+from harness.tpm_tools import code_of, fill, handles
+
+KEYS, WORKERS, RELOADS = 20, 4, 3
+OBJECT_MEMORY = 0x902
+MINUTE_MS = 60_000
+
+
+class EachInTurn:
+    """A client that goes round several servers."""
+
+    def __init__(self, clients):
+        self._clients = itertools.cycle(clients)
+
+    def get(self):
+        return next(self._clients).get()
+
+
+def add_servers(nginx, identities, stack):
+    """Gives each key and certificate a port of its own, and returns a client for each."""
+    blocks, clients = [], []
+    for key, certificate in identities:
+        port = stack.enter_context(nginx_setup.reserve_port()).getsockname()[1]
+        blocks.append(f"""
+    server {{
+        listen 127.0.0.1:{port} ssl;
+        ssl_certificate {certificate};
+        ssl_certificate_key {key};
+        ssl_protocols TLSv1.3;
+        location / {{ return 200; }}
+    }}
+""")
+        clients.append(Client(port, certificate))
+    start, brace, end = nginx.config.read_text().rpartition("}")
+    nginx.config.write_text("".join([start, *blocks, brace, end]))
+    return clients
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("manager", ["bare", "abrmd"])
+@pytest.mark.parametrize("pairing", TPM_PAIRINGS)
+def test_twenty_keys_four_workers_and_reloads_lose_no_handshake_and_leave_no_slot(pairing, manager):
+    with web_site(pairing) as site, ExitStack() as stack:
+        keys = [site.genkey("p256" if n else "rsa2048", f"{n}.pem") for n in range(KEYS)]
+        first, *others = [(key, self_signed(site, key, f"{key.stem}.crt")) for key in keys]
+        if manager == "abrmd":
+            variables = stack.enter_context(abrmd.in_front_of(site))
+            nginx = abrmd.NginxOnBus(variables, site, *first, workers=WORKERS)
+        else:
+            nginx = Nginx(site, *first, workers=WORKERS)
+        clients = [nginx.client(), *add_servers(nginx, others, stack)]
+
+        with nginx, Load(EachInTurn(clients)) as traffic:
+            for _ in range(RELOADS):
+                traffic.wait_for_replies(KEYS)
+                nginx.reload()
+            for client in clients:
+                client.get()
+        assert traffic.errors == []
+        site.keyd.stop()
+        wait_until_empty(site.tpm)
+
+
+@pytest.mark.parametrize("key_type", ["p256", "rsa2048"])
+def test_on_a_bare_tpm_an_application_holds_no_slot_between_operations(key_type):
+    with Site("tpm") as site, Application(site.config) as application:
+        key = site.genkey(key_type)
+        application.do(load(key))
+        assert site.tpm.loaded() == []
+        for task in tasks_for(public_key_of(key), rounds=2):
+            task.perform(application)
+            assert site.tpm.loaded() == []
+        assert handles(site.tpm, "saved-session") == []
+
+
+def test_an_operation_on_a_full_tpm_waits_for_room_and_evicts_nobody():
+    with Site("tpm") as site:
+        key = site.genkey("p256")
+        site.set("timeout_ms", MINUTE_MS)
+        with Application(site.config) as application:
+            application.do(load(key))
+            fill(site.tpm)
+            taken = site.tpm.loaded()
+
+            def refusals():
+                return list(map(code_of, site.tpm.responses())).count(OBJECT_MEMORY)
+
+            task = sign_task(public_key_of(key))
+            application.send(task.script)
+            wait_until(lambda: refusals() >= 2, "the TPM has said twice that it is full")
+            assert set(taken) <= set(site.tpm.loaded())
+            for handle in taken:
+                site.tpm.tool("flushcontext", handle)
+            task.check(application.receive())
+
+
+@pytest.mark.parametrize("kind", ["transient", "loaded-session"])
+def test_a_killed_keyd_reclaims_the_slots_that_it_leaked(kind):
+    with Site("ipc+tpm") as site, ExitStack() as stack:
+        keys = [site.genkey("p256", f"{index}.pem") for index in range(3)]
+        applications = [stack.enter_context(Application(site.config)) for _ in keys]
+        for application, key in zip(applications, keys, strict=True):
+            application.do(load(key))
+        for _ in range(4):
+            for application, key in zip(applications, keys, strict=True):
+                for task in tasks_for(public_key_of(key)):
+                    task.perform(application)
+            site.keyd.kill()
+            assert handles(site.tpm, kind) != []
+            site.keyd.start()
+        check_works(site, site.genkey("p256"))
+        site.keyd.stop()
+        assert handles(site.tpm, kind) == []
