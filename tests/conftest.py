@@ -1,3 +1,6 @@
+import functools
+from contextlib import ExitStack
+
 import pytest
 from harness.site import PAIRINGS, Site
 
@@ -13,6 +16,13 @@ def site():
 def ipc_site():
     with Site("ipc") as made:
         yield made
+
+
+@pytest.fixture(scope="module")
+def sites():
+    """Gives a module's one site for a pairing, because starting one is slow under emulation."""
+    with ExitStack() as made:
+        yield functools.cache(lambda pairing: made.enter_context(Site(pairing)))
 
 
 @pytest.fixture(params=PAIRINGS)

@@ -7,6 +7,8 @@ from harness.conformance_der import KeyFile
 from harness.conformance_keys import known_key, public_der, public_key_of, public_pem
 from harness.conformance_script import Application, data, errors_of, operate, output_of
 from harness.conformance_tasks import check_all, derive_task, tasks_for
+from harness.counters import backend_performs
+from harness.holders import GENERATES, each_site_holding, each_site_lacking
 from harness.site import ORDINARY_KEY_OPTIONS
 
 FAMILIES = ["p256", "rsa2048", "ed25519", "x25519"]
@@ -23,7 +25,7 @@ def generated_public_key(application, script):
     return serialization.load_der_public_key(application.do(f"{script}; public-der"))
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@each_site_holding(FAMILIES, GENERATES)
 def test_genpkey_writes_a_key_file_that_works_in_key_files_mode(each_site, name):
     path = each_site.folder / "born.pem"
     options = ["-algorithm", *ORDINARY_KEY_OPTIONS[name], "-out", path]
@@ -91,6 +93,34 @@ def test_an_ordinary_key_of_an_unsupported_type_is_refused_by_name(each_site, na
     assert result.stdout == ""
 
 
+@each_site_lacking(["ed25519", "x25519", "rsa4096"])
+def test_an_ordinary_key_of_a_type_that_the_holder_lacks_is_refused_by_name(each_site, name):
+    key = known_key(name)
+    path = key.write(each_site.folder / "ordinary.pem")
+    tasks = tasks_for(key.public)
+    scripts = [f"load pem {path}; {task.script}" for task in tasks]
+    check_all(tasks, operate(scripts, each_site.config))
+    for answer in operate(scripts, each_site.all_keys):
+        assert name in errors_of(answer).lower()
+
+
+@each_site_lacking(["ed25519", "x25519", "rsa4096"], GENERATES)
+def test_genpkey_refuses_a_type_that_the_holder_lacks_by_name(each_site, name):
+    options = ["-algorithm", *ORDINARY_KEY_OPTIONS[name]]
+    result = each_site.openssl("genpkey", *options, config=each_site.all_keys, status=1)
+    assert name in result.stderr.lower()
+    assert result.stdout == ""
+
+
+@each_site_lacking(["x25519"], GENERATES)
+def test_x25519_derives_in_process_where_the_holder_lacks_it_logged_once(each_site, name):
+    with backend_performs(each_site), Application(each_site.all_keys) as application:
+        for _ in range(3):
+            derive_task(generated_public_key(application, GENERATE[name])).perform(application)
+    [line] = application.stderr.splitlines()
+    assert name in line.lower()
+
+
 def test_generating_an_unsupported_rsa_size_is_refused_by_name(each_site):
     options = ["-algorithm", "RSA", "-pkeyopt", "bits:1024"]
     result = each_site.openssl("genpkey", *options, config=each_site.all_keys, status=1)
@@ -111,19 +141,19 @@ def test_a_key_on_a_group_that_the_backend_lacks_derives_in_process_logged_once(
 
 
 @pytest.mark.parametrize("group", FOREIGN_GROUPS)
-def test_a_key_made_in_process_can_neither_sign_nor_be_written(each_site, group):
+def test_a_key_made_in_process_can_neither_sign_nor_be_written(site, group):
     uses = ["digest-init sign SHA256; run *3", "init sign; run *32"]
     uses += [f"write {form}" for form in ("pem", "der", "traditional", "pkcs8-der")]
     uses += ["pkcs8", "number priv", "todata pair"]
     scripts = [f"with text group {group}; generate EC", *uses]
-    assert all(map(output_of, operate(scripts, each_site.config)[1:]))
-    made, *answers = operate(scripts, each_site.all_keys)
+    assert all(map(output_of, operate(scripts, site.config)[1:]))
+    made, *answers = operate(scripts, site.all_keys)
     output_of(made)
     assert [use for use, answer in zip(uses, answers, strict=True) if not answer[-1].failed] == []
     assert group in errors_of(answers[0])
 
     options = ["-algorithm", "EC", "-pkeyopt", f"group:{group}"]
-    result = each_site.openssl("genpkey", *options, config=each_site.all_keys, status=1)
+    result = site.openssl("genpkey", *options, config=site.all_keys, status=1)
     assert result.stdout == ""
 
 

@@ -6,6 +6,7 @@ import subprocess
 import termios
 
 import pytest
+from harness.holders import each_site_holding
 from harness.product import KEYWARD, environment, run, wait_until
 from test_cli_support import der, fields, names, pem_body, show, snapshot
 
@@ -38,9 +39,9 @@ def refusal(site, path, *options, **more):
     return result.stderr
 
 
-@pytest.mark.parametrize("key_type", ["p256", "p521", "rsa2048", "ed25519", "x25519"])
-def test_import_seals_the_same_key_and_leaves_the_original(each_site, key_type):
-    ordinary, key = each_site.ordinary_key(key_type), each_site.folder / "key.pem"
+@each_site_holding(["p256", "p521", "rsa2048", "ed25519", "x25519"])
+def test_import_seals_the_same_key_and_leaves_the_original(each_site, name):
+    ordinary, key = each_site.ordinary_key(name), each_site.folder / "key.pem"
     before = ordinary.read_bytes()
     assert "still exists" in each_site.keyward("import", ordinary, "--out", key).stdout
     assert show(key)["fingerprint"] == fingerprint(ordinary)

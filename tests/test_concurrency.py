@@ -7,8 +7,10 @@ import pytest
 from harness.conformance_der import KeyFile
 from harness.conformance_keys import known_key, public_key_of
 from harness.conformance_script import Application, errors_of, share
-from harness.conformance_tasks import check_all, sign_task, tasks_for
-from harness.product import SANITIZERS, require, wait_until
+from harness.conformance_tasks import check_all, operations_in, sign_task, tasks_for
+from harness.counters import backend_performs_at_least
+from harness.holders import each_site_holding
+from harness.product import require, wait_until
 from harness.site import PAIRINGS, Site
 
 pytestmark = pytest.mark.threads
@@ -23,12 +25,11 @@ def imported(site, name):
 
 def assert_shared(site, how, workers, path, tasks, config=None):
     scripts = [task.script for task in tasks]
-    check_all(tasks, share(how, workers, f"load pem {path}", scripts, config or site.config))
-    if site.pairing.startswith("ipc"):
-        assert sum(site.stats()["operations"].values()) >= len(tasks)
+    with backend_performs_at_least(site, **operations_in(tasks)):
+        check_all(tasks, share(how, workers, f"load pem {path}", scripts, config or site.config))
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@each_site_holding(FAMILIES)
 def test_sixteen_threads_share_one_key(each_site, name):
     path, public = imported(each_site, name)
     assert_shared(each_site, "threads", 16, path, tasks_for(public, rounds=16 * 8))
@@ -48,7 +49,7 @@ def test_sixteen_threads_load_and_free_keys_at_once(each_site):
     check_all(tasks, share("threads", 16, "active keyward", scripts, each_site.config))
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@each_site_holding(FAMILIES)
 def test_a_parent_and_its_children_share_one_key(each_site, name):
     path, public = imported(each_site, name)
     assert_shared(each_site, "fork", 8, path, tasks_for(public, rounds=8 * 8))
@@ -63,10 +64,12 @@ def test_forked_children_never_repeat_an_ecdsa_nonce(each_site):
     assert len({answer[-1].output for answer in answers}) == 32
 
 
-@pytest.mark.skipif("address" in SANITIZERS, reason="ASan's allocator does not survive such forks")
-def test_children_forked_while_other_threads_sign_can_sign(each_site):
-    # libcrypto has no fork handlers, and only Ed25519 signs without taking one of its write locks.
-    path, public = imported(each_site, "ed25519")
+# ASan's allocator does not survive such forks. libcrypto has no fork handlers, and only Ed25519
+# signs without taking one of its write locks.
+@pytest.mark.unsanitized
+@each_site_holding(["ed25519"])
+def test_children_forked_while_other_threads_sign_can_sign(each_site, name):
+    path, public = imported(each_site, name)
     assert_shared(each_site, "fork-busy", 32, path, tasks_for(public, rounds=32 * 3))
 
 
@@ -143,7 +146,7 @@ def test_a_reconnection_that_succeeds_leaves_the_error_queue_empty(ipc_site):
     assert [outcome.status for outcome in answer] == ["ok", "ok"]
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@each_site_holding(FAMILIES)
 def test_every_way_to_load_a_key_leaves_the_error_queue_empty(each_site, name):
     path, public = imported(each_site, name)
     der = each_site.folder / "key.der"

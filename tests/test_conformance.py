@@ -1,46 +1,26 @@
 """The one suite for every backend and pairing: a Keyward key behaves as the default provider's."""
 
-import collections
-
 import pytest
-from harness.conformance import GENERATES, IMPORTS, SUITES, holder_of, reference_for
+from harness.conformance import SUITES, reference_for
 from harness.conformance_curves import low_order_coordinates, with_share
 from harness.conformance_keys import known_key, public_key_of
 from harness.conformance_rsa import TLS_1_2, bad_premasters, premaster, premaster_script
 from harness.conformance_script import errors_of, operate, output_of
-from harness.conformance_tasks import check_all, derive_task, sign_task, tasks_for
-from harness.site import ORDINARY_KEY_OPTIONS, PAIRINGS, Site
+from harness.conformance_tasks import check_all, derive_task, operations_in, sign_task, tasks_for
+from harness.counters import backend_performs_at_least
+from harness.holders import GENERATES, IMPORTS, LONGEST_RAW_INPUT, each_pairing, holder_of
+from harness.site import ORDINARY_KEY_OPTIONS
 
 # Every family once. The other keys differ in their values, which only the holder works with.
 FAMILIES = ["p256", "rsa2048", "ed25519", "x25519"]
 # What a refusal calls each type that no holder takes.
 BEYOND_EVERY_HOLDER = {"rsa1024": "1024", "secp256k1": "secp256k1", "ed448": "ed448"}
-
-
-def each_pairing(names, table, supported=True):
-    cases = [
-        (pairing, name)
-        for pairing in PAIRINGS
-        for name in names
-        if (name.partition("-")[0] in table[holder_of(pairing)]) == supported
-    ]
-    return pytest.mark.parametrize(("pairing", "name"), cases)
-
-
-@pytest.fixture(scope="module")
-def sites():
-    """One site for each pairing, because launching a program is slow under emulation."""
-    made = {}
-    yield made
-    for site in made.values():
-        site.__exit__()
+CALLED = BEYOND_EVERY_HOLDER | {"rsa2048-e3": "exponent"}
 
 
 @pytest.fixture
 def site(sites, pairing):
-    if pairing not in sites:
-        sites[pairing] = Site(pairing).__enter__()
-    return sites[pairing]
+    return sites(pairing)
 
 
 def ordinary(site, name):
@@ -52,29 +32,17 @@ def imported(site, name):
     return path if path.exists() else site.import_key(ordinary(site, name), path.name)
 
 
-def operate_in_backend(site, config, path, scripts, least):
-    """Also checks that keyd, if there is one, did at least the operations counted in `least`."""
-    counted = site.pairing.startswith("ipc")
-    before = site.stats()["operations"] if counted else None
-    loaded, *answers = operate([f"load pem {path}", *scripts], config)
-    output_of(loaded)
-    if counted:
-        after = site.stats()["operations"]
-        short = [name for name, count in least.items() if after[name] - before[name] < count]
-        return answers, short
-    return answers, []
-
-
 def assert_conforms(site, config, path, name):
     reference = reference_for(name)
-    least = reference.private_operations()
+    limit = LONGEST_RAW_INPUT.get((holder_of(site.pairing), name))
+    least = reference.private_operations(limit)
     assert sum(least.values()) > 0
-    answers, short = operate_in_backend(site, config, path, reference.scripts, least)
-    differences = reference.differences(answers)
-    if differences:
-        heading = f"{len(differences)} of {len(answers)} cases differ"
-        pytest.fail("\n".join([heading, *differences]), pytrace=False)
-    assert not short, "keyd did fewer of these operations than the cases need"
+    with backend_performs_at_least(site, **least):
+        loaded, *answers = operate([f"load pem {path}", *reference.scripts], config)
+        output_of(loaded)
+        if differences := reference.differences(answers, limit):
+            heading = f"{len(differences)} of {len(answers)} cases differ"
+            pytest.fail("\n".join([heading, *differences]), pytrace=False)
 
 
 @each_pairing(SUITES, IMPORTS)
@@ -97,11 +65,11 @@ def test_a_key_born_in_the_backend_agrees_with_its_public_key(site, name):
     path = site.genkey(name, f"{name}.born")
     public = public_key_of(path)
     tasks = tasks_for(public, rounds=3)
-    least = collections.Counter(task.operation for task in tasks)
-    scripts = ["describe", *(task.script for task in tasks)]
-    (description, *answers), short = operate_in_backend(site, site.config, path, scripts, least)
-    check_all(tasks, answers)
-    assert not short
+    scripts = [f"load pem {path}", "describe", *(task.script for task in tasks)]
+    with backend_performs_at_least(site, **operations_in(tasks)):
+        loaded, description, *answers = operate(scripts, site.config)
+        output_of(loaded)
+        check_all(tasks, answers)
     reference = reference_for(name)
     assert description == reference.answers[reference.scripts.index("describe")]
 
@@ -158,7 +126,7 @@ def test_importing_a_type_that_the_holder_lacks_is_refused_by_name(site, name):
     path = site.folder / "refused.pem"
     source = known_key(name).write(site.folder / "lacking.pem")
     result = site.keyward("import", source, "--out", path, status=1)
-    assert BEYOND_EVERY_HOLDER.get(name, known_key(name).type) in result.stderr.lower()
+    assert CALLED.get(name, known_key(name).type) in result.stderr.lower()
     assert not path.exists()
 
 
@@ -167,5 +135,5 @@ def test_generating_a_type_that_the_holder_lacks_is_refused_by_name(site, name):
     path = site.folder / "refused.pem"
     result = site.keyward("genkey", "--type", name, "--out", path, status=None)
     assert result.returncode != 0
-    assert BEYOND_EVERY_HOLDER.get(name, name) in result.stderr.lower()
+    assert CALLED.get(name, name) in result.stderr.lower()
     assert not path.exists()

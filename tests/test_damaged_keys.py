@@ -8,20 +8,31 @@ from harness import conformance_der as der
 from harness.conformance_keys import known_key, public_der
 from harness.conformance_script import errors_of, operate
 from harness.conformance_tasks import sign_task
-from harness.site import PAIRINGS, Site
+from harness.holders import each_pairing, holds
+from harness.site import PAIRINGS
 
 KEY = "p256"
 
+# For damage that is found before any holder is asked.
+any_one_pairing = pytest.mark.parametrize("pairing", ["inproc"])
 
-@pytest.fixture(scope="module", params=PAIRINGS)
-def site(request):
-    with Site(request.param) as made:
+
+@pytest.fixture(params=PAIRINGS)
+def pairing(request):
+    return request.param
+
+
+@pytest.fixture
+def site(sites, pairing):
+    made = sites(pairing)
+    if not (made.folder / "foreign").exists():
         for name in (KEY, "p256-short-x", "ed25519", "rsa2048"):
-            made.import_key(known_key(name).write(made.folder / f"{name}.ordinary"), name)
+            if holds(pairing, name):
+                made.import_key(known_key(name).write(made.folder / f"{name}.ordinary"), name)
         made.keyward("genroot", "--out", made.folder / "recovery.root")
         holder = f"root:{made.folder / 'recovery.root'}"
         made.import_key(made.folder / f"{KEY}.ordinary", "foreign", holder)
-        yield made
+    return made
 
 
 def key_file(site, name=KEY):
@@ -56,6 +67,7 @@ def end_of_magic(encoded):
     return encoded.index(b"keyward key") + len(b"keyward key")
 
 
+@any_one_pairing
 @pytest.mark.parametrize("way", ["pem", "decoder"])
 def test_a_body_cut_at_any_length_is_reported_as_cut_short(site, tmp_path, way):
     whole = key_file(site).der()
@@ -67,6 +79,7 @@ def test_a_body_cut_at_any_length_is_reported_as_cut_short(site, tmp_path, way):
     assert unexplained(results, "cut short", 1 if way == "pem" else end_of_magic(whole)) == {}
 
 
+@any_one_pairing
 @pytest.mark.parametrize("way", ["pem", "decoder"])
 def test_a_pem_file_cut_at_any_length_is_reported_as_cut_short(site, tmp_path, way):
     whole = (site.folder / KEY).read_bytes().rstrip()
@@ -77,7 +90,7 @@ def test_a_pem_file_cut_at_any_length_is_reported_as_cut_short(site, tmp_path, w
     assert unexplained(results, "cut short", whole.index(b"\n") + 1) == {}
 
 
-@pytest.mark.parametrize("name", [KEY, "ed25519", "rsa2048"])
+@each_pairing([KEY, "ed25519", "rsa2048"])
 def test_any_changed_byte_is_refused_with_a_cause(site, tmp_path, name):
     whole = key_file(site, name).der()
     changes = [(index, mask) for index in range(len(whole)) for mask in (0x01, 0x80)]
@@ -139,9 +152,17 @@ FAULTS = {
         "no slot for",
     ),
 }
+FOUND_BY_THE_PARSER = {"cut short", "trailing bytes", "a newer version"}
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    ("pairing", "fault"),
+    [
+        (pairing, fault)
+        for fault in FAULTS
+        for pairing in (["inproc"] if fault in FOUND_BY_THE_PARSER else PAIRINGS)
+    ],
+)
 def test_the_application_and_the_openssl_command_both_see_the_cause(site, tmp_path, fault):
     make, cause = FAULTS[fault]
     damaged = der.pem(make(site))
@@ -155,6 +176,7 @@ def test_the_application_and_the_openssl_command_both_see_the_cause(site, tmp_pa
         assert result.stdout == ""
 
 
+@any_one_pairing
 def test_the_openssl_command_says_that_a_pem_file_is_cut_short(site):
     path = site.folder / "under-test.pem"
     path.write_bytes((site.folder / KEY).read_bytes()[:200])

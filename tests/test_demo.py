@@ -15,7 +15,7 @@ from harness.product import PREFIX, REPOSITORY, environment, run, wait_until
 pytestmark = pytest.mark.unsanitized
 
 DEMO = REPOSITORY / "scripts/demo"
-TABLE = {"ordinary key": "FOUND", "inproc": "FOUND", "ipc": "not found"}
+TABLE = {"ordinary key": "FOUND", "inproc": "FOUND", "ipc": "not found", "tpm": "not found"}
 
 
 def table(output):
@@ -58,8 +58,9 @@ def test_the_demo_builds_and_runs_for_an_ordinary_user():
     assert_nothing_is_left(working_folder(output))
 
 
-def test_the_demo_finds_the_key_in_nginx_unless_keyd_holds_it():
+def test_the_demo_finds_the_key_in_nginx_unless_keyd_or_the_emulated_tpm_holds_it():
     output = run(DEMO, "--prefix", PREFIX).stdout
+    assert re.search(r"(?m)^tpm .*emulated", output)
     assert table(output) == TABLE
     assert_nothing_is_left(working_folder(output))
 
@@ -69,7 +70,8 @@ def test_the_demo_finds_the_key_in_nginx_unless_keyd_holds_it():
     [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)],
     ids=["ctrl-c", "kill"],
 )
-def test_an_interrupted_demo_leaves_nothing_behind(send, number):
+@pytest.mark.parametrize("server", ["nginx: worker", "swtpm\0socket"], ids=["nginx", "swtpm"])
+def test_an_interrupted_demo_leaves_nothing_behind(send, number, server):
     with subprocess.Popen(
         ["env", "--default-signal", DEMO, "--prefix", PREFIX],
         env=environment(DEMO),
@@ -79,7 +81,7 @@ def test_an_interrupted_demo_leaves_nothing_behind(send, number):
         start_new_session=True,
     ) as demo:
         folder = working_folder(demo.stdout.readline())
-        wait_until(lambda: any("nginx: worker" in c for c in processes_in(folder)), "nginx runs")
+        wait_until(lambda: any(server in c for c in processes_in(folder)), "the server runs")
         send(demo.pid, number)
         assert demo.wait(timeout=120) == -number
         assert_nothing_is_left(folder)

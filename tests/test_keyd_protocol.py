@@ -94,7 +94,8 @@ def test_an_imported_key_whose_parts_disagree_is_refused(ipc_site):
     key, other = pkcs8(), pkcs8()
     with Client(ipc_site.socket) as client:
         assert client.ok("import", handle=1, data=key)
-        assert "do not agree" in client.call("import", handle=1, data=key[:-64] + other[-64:])["reason"]
+        mismatched = key[:-64] + other[-64:]
+        assert "do not agree" in client.call("import", handle=1, data=mismatched)["reason"]
 
 
 def test_no_counter_or_log_line_tells_good_rsa_padding_from_bad(ipc_site):

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 from harness.counters import backend_performs, keyd_performs
+from harness.holders import backends_for, each_pairing, holder_of
 from harness.nginx import Nginx, web_site
 from harness.product import require, run
 from harness.site import PAIRINGS, Site
 from harness.tls import SERVER_KEY_TYPES, VERSIONS, key_exchange, self_signed
 from nginx_setup import BODY
 
-BACKENDS = [pairing for pairing in PAIRINGS if "+" not in pairing]
+WITH_TPM = [pairing for pairing in PAIRINGS if holder_of(pairing) == "tpm"]
 RSA_KEY_EXCHANGE = "AES128-GCM-SHA256"
 
 
@@ -27,16 +28,18 @@ def serves_both_versions(nginx):
 
 
 @pytest.mark.parametrize("key_type", SERVER_KEY_TYPES)
-def test_one_key_certificate_and_nginx_conf_serve_under_every_backend(key_type):
+def test_one_key_certificate_and_nginx_conf_serve_under_every_backend_for_its_type(key_type):
     require(os.geteuid() == 0, "only root can start nginx with www-data workers")
     with web_site() as site:
-        key = site.genkey(key_type, holders=",".join(BACKENDS))
+        backends = backends_for(key_type)
+        site.start_holders(backends)
+        key = site.genkey(key_type, holders=",".join(backends))
         nginx = Nginx(site, key, self_signed(site, key))
         assert "env" not in nginx.config.read_text().split()
         files = {path: path.read_bytes() for path in (key, nginx.certificate, nginx.config)}
         settings = set(site.config.read_text().splitlines())
 
-        for backend in BACKENDS:
+        for backend in backends:
             site.switch(backend)
             assert set(site.config.read_text().splitlines()) - settings <= {f"backend = {backend}"}
             with nginx, backend_performs(site, sign=2):
@@ -46,11 +49,10 @@ def test_one_key_certificate_and_nginx_conf_serve_under_every_backend(key_type):
         assert {path: path.read_bytes() for path in files} == files
 
 
-@pytest.mark.parametrize("key_type", SERVER_KEY_TYPES)
-@pytest.mark.parametrize("pairing", PAIRINGS)
-def test_nginx_serves_an_imported_key_with_its_existing_certificate(pairing, key_type):
+@each_pairing(SERVER_KEY_TYPES)
+def test_nginx_serves_an_imported_key_with_its_existing_certificate(pairing, name):
     with web_site(pairing) as site:
-        ordinary = site.ordinary_key(key_type)
+        ordinary = site.ordinary_key(name)
         certificate = self_signed(site, ordinary)
         key = site.import_key(ordinary)
         ordinary.unlink()
@@ -137,6 +139,19 @@ def test_all_keys_mode_keeps_a_group_that_the_backend_lacks_and_says_so_once():
                 with keyd_performs(site, sign=1):
                     assert key_exchange(nginx.port, "TLSv1.3", "X448").startswith("X448")
         assert len([line for line in nginx.output().splitlines() if "x448" in line.lower()]) == 1
+
+
+@pytest.mark.parametrize("pairing", WITH_TPM)
+def test_all_keys_mode_sends_p256_exchanges_to_the_tpm_and_keeps_x25519_and_says_so_once(pairing):
+    with web_site(pairing) as site:
+        key = site.genkey("p256")
+        with Nginx(site, key, self_signed(site, key), config=site.all_keys, workers=1) as nginx:
+            with backend_performs(site, sign=2, derive=2):
+                assert serves_both_versions(nginx)
+            for _ in range(3):
+                with backend_performs(site, sign=1):
+                    assert key_exchange(nginx.port, "TLSv1.3", "X25519").startswith("X25519")
+        assert len([line for line in nginx.output().splitlines() if "x25519" in line.lower()]) == 1
 
 
 def test_nginx_t_fails_with_the_cause_while_keyd_is_down():

@@ -1,7 +1,7 @@
 """Where the key's secret bytes are while nginx serves, by a scan of every nginx process."""
 
-import pytest
 from harness.counters import backend_performs, keyd_performs
+from harness.holders import each_pairing
 from harness.nginx import Nginx, web_site
 from harness.site import PAIRINGS
 from harness.tls import SERVER_KEY_TYPES, VERSIONS, self_signed
@@ -23,11 +23,10 @@ def scan_each_process(nginx, secrets):
     return [find_secrets([pid], secrets) for pid in processes]
 
 
-@pytest.mark.parametrize("key_type", SERVER_KEY_TYPES)
-@pytest.mark.parametrize("pairing", ISOLATING)
-def test_an_isolated_key_is_in_no_nginx_process_where_the_ordinary_key_is_in_all(pairing, key_type):
+@each_pairing(SERVER_KEY_TYPES, pairings=ISOLATING)
+def test_an_isolated_key_is_in_no_nginx_process_where_the_ordinary_key_is_in_all(pairing, name):
     with web_site(pairing) as site:
-        ordinary = site.ordinary_key(key_type)
+        ordinary = site.ordinary_key(name)
         secrets, certificate = secrets_of(ordinary), self_signed(site, ordinary)
 
         with Nginx(site, ordinary, certificate) as nginx:

@@ -60,9 +60,8 @@ def test_a_restart_of_keyd_between_handshakes_loses_none(pairing):
 
 
 @pytest.mark.threads
-@pytest.mark.parametrize("pairing", THROUGH_KEYD)
-def test_a_frozen_keyd_gives_a_timeout_and_then_nginx_recovers(pairing):
-    with web_site(pairing) as site:
+def test_a_frozen_keyd_gives_a_timeout_and_then_nginx_recovers():
+    with web_site() as site:
         nginx = nginx_for(site)
         site.set("timeout_ms", 1000)
         with nginx, Load(nginx.client()) as load:

@@ -1,13 +1,17 @@
 """`openssl s_server` serves HTTPS with a Keyward key."""
 
+import re
+
 import pytest
-from harness.counters import backend_performs, keyd_performs
+from harness.counters import backend_performs, keyd_performs, operations
+from harness.holders import backends_for, each_pairing, holder_of
 from harness.product import run
 from harness.s_server import s_server
 from harness.site import PAIRINGS
 from harness.tls import SERVER_KEY_TYPES, VERSIONS, Client, self_signed
 
-BACKENDS = [pairing for pairing in PAIRINGS if "+" not in pairing]
+# Nothing outside the application counts what inproc does.
+COUNTED = [pairing for pairing in PAIRINGS if pairing != "inproc"]
 
 
 def negotiated_versions(port, certificate):
@@ -15,14 +19,35 @@ def negotiated_versions(port, certificate):
 
 
 @pytest.mark.parametrize("key_type", SERVER_KEY_TYPES)
-def test_one_key_and_certificate_serve_under_every_backend(ipc_site, key_type):
-    key = ipc_site.genkey(key_type, holders=",".join(BACKENDS))
+def test_one_key_and_certificate_serve_under_every_backend_for_its_type(ipc_site, key_type):
+    backends = backends_for(key_type)
+    ipc_site.start_holders(backends)
+    key = ipc_site.genkey(key_type, holders=",".join(backends))
     certificate = self_signed(ipc_site, key)
-    for backend in BACKENDS:
+    for backend in backends:
         ipc_site.switch(backend)
         server = s_server(ipc_site, key, certificate, connections=2)
         with server as port, backend_performs(ipc_site, sign=2):
             assert negotiated_versions(port, certificate) == list(VERSIONS)
+
+
+def signatures(site):
+    if holder_of(site.pairing) == "tpm":
+        return site.tpm.private_operations().total()
+    return operations(site)["sign"]
+
+
+@pytest.mark.unsanitized
+@each_pairing(["p256", "rsa2048"], pairings=COUNTED, fixture="each_site")
+def test_each_connection_that_s_time_counts_is_one_signature_by_the_holder(each_site, name):
+    key = each_site.genkey(name)
+    certificate = self_signed(each_site, key)
+    with s_server(each_site, key, certificate, connections=None) as port:
+        before = signatures(each_site)
+        options = ["-new", "-time", "1", "-verify", "1", "-CAfile", certificate]
+        report = run("openssl", "s_time", "-connect", f"127.0.0.1:{port}", *options).stdout
+        counted = int(re.search(r"(\d+) connections in", report)[1])
+        assert signatures(each_site) - before == counted > 0
 
 
 def test_tls_1_2_rsa_key_exchange_is_one_decryption(each_site):

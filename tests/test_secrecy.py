@@ -10,7 +10,7 @@ from harness.conformance_der import KeyFile, pem_bodies
 from harness.conformance_keys import known_key, public_der
 from harness.conformance_script import errors_of, operate, output_of
 from harness.conformance_tasks import check_all, tasks_for
-from harness.site import PAIRINGS, Site
+from harness.holders import each_pairing, holds
 
 FAMILIES = ["p256", "rsa2048", "ed25519", "x25519"]
 PASSPHRASE = "open-sesame"
@@ -57,12 +57,19 @@ each_mode = pytest.mark.parametrize("mode", ["config", "all_keys"])
 each_family = pytest.mark.parametrize("name", FAMILIES)
 
 
-@pytest.fixture(scope="module", params=PAIRINGS)
-def site(request):
-    with Site(request.param) as made:
-        for name in FAMILIES:
+@pytest.fixture
+def pairing():
+    """Unless a test says otherwise: the one in which the key is there in the process to be had."""
+    return "inproc"
+
+
+@pytest.fixture
+def site(sites, pairing):
+    made = sites(pairing)
+    for name in FAMILIES:
+        if holds(pairing, name) and not (made.folder / name).exists():
             made.import_key(known_key(name).write(made.folder / f"{name}.ordinary"), name)
-        yield made
+    return made
 
 
 def _decrypted(output):
@@ -102,7 +109,7 @@ def test_these_calls_yield_an_ordinary_key(site, name):
 
 
 @each_mode
-@each_family
+@each_pairing(FAMILIES)
 def test_no_call_yields_a_sealed_key_or_a_duplicate_of_it(site, name, mode):
     for prelude in ("", "; clone"):
         path, config = site.folder / name, getattr(site, mode)
@@ -147,7 +154,7 @@ def test_commands_that_yield_an_ordinary_key_do_not_yield_a_sealed_one(site, nam
         assert revealing_commands(site, name, site.folder / name, config) == []
 
 
-@each_family
+@each_pairing(FAMILIES)
 def test_a_key_file_and_what_show_says_of_it_lack_the_secret(site, name):
     key, path = known_key(name), site.folder / name
     assert reveals(key.pem, key)

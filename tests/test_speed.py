@@ -2,6 +2,8 @@
 
 import pytest
 from harness.counters import keyd_performs, operations
+from harness.holders import holder_of
+from harness.site import PAIRINGS, Site
 
 # The operation that keyd counts, by the name that `speed` has for the algorithm.
 ALGORITHMS = {
@@ -11,15 +13,23 @@ ALGORITHMS = {
     "ecdhp256": "derive",
     "ecdhx25519": "derive",
 }
+WITH_TPM = [pairing for pairing in PAIRINGS if holder_of(pairing) == "tpm"]
+# The TPM's command, by the label that `speed` gives the loop: RSA signing, ECDSA signing and ECDH.
+TPM_COMMANDS = {"+R1": "RSA_Decrypt", "+R5": "Sign", "+R7": "ECDH_ZGen"}
 
 
-def speed(site, config, *arguments):
-    """Runs `speed` and gives the number of operations in its first timed loop, the private one."""
+def loops(site, config, *arguments):
+    """Runs `speed` and gives the number of operations in each timed loop, by its label."""
     options = ["-elapsed", "-seconds", "1", "-mr", "-provider", "keyward"]
     result = site.openssl("speed", *options, *arguments, config=config)
     assert "error" not in result.stderr.lower() and "fail" not in result.stderr.lower()
-    counts = [line.split(":")[1] for line in result.stderr.splitlines() if line.startswith("+R")]
-    return int(counts[0])
+    lines = [line.split(":") for line in result.stderr.splitlines() if line.startswith("+R")]
+    return {label: int(count) for label, count, *_ in lines}
+
+
+def speed(site, config, algorithm):
+    """The number of operations in the first loop, which is the private one."""
+    return next(iter(loops(site, config, algorithm).values()))
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -27,6 +37,16 @@ def test_every_private_operation_that_speed_counts_reaches_keyd(ipc_site, algori
     counted = speed(ipc_site, ipc_site.all_keys, algorithm)
     # `speed` also tries the operation before it starts the clock.
     assert 0 < counted <= operations(ipc_site)[ALGORITHMS[algorithm]] <= counted + 4
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("pairing", WITH_TPM)
+def test_every_private_operation_that_speed_counts_reaches_the_tpm(pairing):
+    with Site(pairing) as site:
+        counted = loops(site, site.all_keys, "rsa2048", "ecdsap256", "ecdhp256")
+        done = site.tpm.private_operations()
+    for label, command in TPM_COMMANDS.items():
+        assert 0 < counted[label] <= done[command] <= counted[label] + 4, (counted, done)
 
 
 def test_speed_in_key_files_mode_measures_the_default_provider(ipc_site):

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import keyscan
 import nginx_setup
+import swtpm_setup
 
 HANDSHAKES = 200
 WORKERS = 2
@@ -43,17 +44,18 @@ class Site:
         self.ordinary_key = folder / "ordinary.pem"
         self.key = folder / "key.pem"
         self.certificate = folder / "certificate.pem"
+        self.tpm = folder / "swtpm"
 
     def create(self, backends: list[str]) -> None:
-        self.folder.mkdir()
+        self.tpm.mkdir(parents=True)
         users = ["--allow", nginx_setup.WORKER_USER] if nginx_setup.WORKER_USER else []
         users += ["--keyd-user", KEYD_USER] if KEYD_USER else []
-        self.run(self.keyward, "init", self.folder, *users)
+        self.run(self.keyward, "init", self.folder, "--tcti", swtpm_setup.tcti(self.tpm), *users)
         # The key starts as an ordinary one, so that the scan knows which bytes to look for.
         new_key = ["-newkey", "ec", "-pkeyopt", "group:P-256", "-noenc"]
         files = ["-keyout", str(self.ordinary_key), "-out", str(self.certificate)]
         self.run("openssl", "req", "-x509", "-subj", "/CN=localhost", *new_key, *files)
-        with self.running_keyd():
+        with self.running_keyd(), self.running_tpm():
             holders = ["--for", ",".join(backends), "--config", str(self.config)]
             self.run(self.keyward, "import", self.ordinary_key, "--out", self.key, *holders)
 
@@ -64,6 +66,9 @@ class Site:
     def signatures_by_keyd(self) -> int:
         stats = json.loads(self.run(self.keyward, "stats", "--json", "--config", self.config))
         return int(stats["operations"]["sign"])
+
+    def signatures_by_tpm(self) -> int:
+        return swtpm_setup.private_operations(self.tpm)["Sign"]
 
     def run(self, *command: str | Path) -> str:
         result = subprocess.run(
@@ -86,6 +91,10 @@ class Site:
             command, os.devnull, log, lambda _: "listening on" in log.read_text(), KEYD_USER
         )
 
+    def running_tpm(self) -> AbstractContextManager[Process]:
+        command, log = swtpm_setup.command(self.tpm), self.folder / "swtpm.log"
+        return _server(command, os.devnull, log, lambda _: swtpm_setup.listens(self.tpm))
+
     def running_nginx(self, port: int, key: Path, config: str) -> AbstractContextManager[Process]:
         settings = nginx_setup.write_config(self.folder, port, self.certificate, key, WORKERS)
         return _server(
@@ -102,6 +111,7 @@ class Row:
     key_is_in: str
     expect_found: bool
     needs_keyd: bool = False
+    needs_tpm: bool = False
     available: Callable[[], bool] = lambda: True
 
 
@@ -110,6 +120,7 @@ ROWS = [
     Row(None, "nginx, and on disk", expect_found=True),
     Row("inproc", "nginx", expect_found=True),
     Row("ipc", "keyd", expect_found=False, needs_keyd=True),
+    Row("tpm", "a TPM (emulated)", expect_found=False, needs_tpm=True),
 ]
 
 
@@ -183,6 +194,9 @@ def _show_row(site: Site, row: Row) -> None:
         port = running.enter_context(nginx_setup.reserve_port()).getsockname()[1]
         if row.needs_keyd:
             running.enter_context(site.running_keyd())
+        if row.needs_tpm:
+            running.enter_context(site.running_tpm())
+        signed_before = site.signatures_by_tpm()
         master = running.enter_context(site.running_nginx(port, key, config)).pid
         try:
             protocols, seconds = zip(
@@ -193,6 +207,8 @@ def _show_row(site: Site, row: Row) -> None:
             raise DemoError(f"{error}\n{(site.folder / 'nginx.log').read_text()}") from error
         if row.needs_keyd and site.signatures_by_keyd() < HANDSHAKES:
             raise DemoError("keyd did not sign every handshake")
+        if row.needs_tpm and site.signatures_by_tpm() - signed_before < HANDSHAKES:
+            raise DemoError("the TPM did not sign every handshake")
         found = _scan(site, master)
 
     result = {True: "FOUND", False: "not found", None: "unknown: may not read it"}[found]
@@ -228,6 +244,7 @@ def main(prefix: Path, folder: Path) -> int:
         if signals:
             return 128 + signals[0]
         _show_row(site, row)
+    print("\nThe TPM is swtpm, a program. It protects nothing, and a chip is far slower.")
     return 0
 
 

@@ -1,9 +1,11 @@
 # shellcheck shell=bash disable=SC2034
 # The Debian packages that the scripts need, and how to install them. Source it after common.sh.
 
-readonly BUILD_PACKAGES=(build-essential meson ninja-build pkg-config libssl-dev libcbor-dev)
-readonly DEMO_PACKAGES=(openssl nginx-light python3 python3-cryptography)
-readonly TEST_PACKAGES=(check curl strace python3-pytest python3-pytest-xdist python3-cbor2)
+readonly BUILD_PACKAGES=(build-essential meson ninja-build pkg-config libssl-dev libcbor-dev
+    libtss2-dev)
+readonly DEMO_PACKAGES=(openssl nginx-light swtpm python3 python3-cryptography)
+readonly TEST_PACKAGES=(check curl strace python3-pytest python3-pytest-xdist python3-cbor2
+    tpm2-tools tpm2-openssl tpm2-abrmd dbus-daemon)
 readonly LINT_PACKAGES=(check git clang-format clang-tidy shellcheck mypy python3-venv
     python3-cryptography)
 

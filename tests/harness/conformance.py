@@ -12,13 +12,6 @@ from .conformance_keys import known_key
 from .conformance_rsa import rsa_cases, rsa_size_cases
 from .conformance_script import data, operate, output_of
 
-_CURVE_TYPES = {"p256", "p384", "p521", "ed25519", "x25519"}
-_RSA_TYPES = {"rsa2048", "rsa2049", "rsa3072", "rsa4096", "rsa8192"}
-
-# For each backend that holds keys itself, the types that it takes. It must refuse others by name.
-IMPORTS = {"inproc": _CURVE_TYPES | _RSA_TYPES}
-GENERATES = {"inproc": _CURVE_TYPES | _RSA_TYPES}
-
 SUITES = {
     "p256": ec_cases,
     "p384": ec_cases,
@@ -37,13 +30,16 @@ SUITES = {
 }
 
 
-def holder_of(pairing):
-    """The backend that holds the keys in a pairing."""
-    return "inproc" if pairing == "ipc" else pairing.rpartition("+")[2]
-
-
 def _verbs(script):
     return [step.split()[0].lstrip("?") for step in script.split(";")]
+
+
+def _signs_more_than(limit, script):
+    """Whether the script ends by signing an input of more than `limit` bytes as it is."""
+    found = re.fullmatch(r"init sign;.* run (\*?)(\w+)", script)
+    if limit is None or not found:
+        return False
+    return (int(found[2]) if found[1] else len(found[2]) // 2) > limit
 
 
 def _abridged(text):
@@ -87,7 +83,8 @@ class Reference:
             for index, (case, answer) in enumerate(zip(self.cases, answers, strict=True))
         ]
 
-    def differences(self, answers):
+    def differences(self, answers, longest_raw_input=None):
+        """Beyond the holder's limit, the norm is a refusal that states the limit."""
         found = []
         rows = zip(
             self.scripts,
@@ -97,21 +94,27 @@ class Reference:
             answers,
             strict=True,
         )
-        for script, expected, reference, actual, answer in rows:
+        for script, norm, reference, actual, answer in rows:
             litters = any(
                 ours.status == "dirty" and theirs.status == "ok"
                 for ours, theirs in zip(answer, reference, strict=False)
             )
-            if actual != expected or litters:
+            expected, explained = norm, True
+            if _signs_more_than(longest_raw_input, script) and not reference[-1].failed:
+                expected = [*norm[: len(reference) - 1], "fail"]
+                explained = f"{longest_raw_input} bytes" in answer[-1].errors
+            if actual != expected or litters or not explained:
                 note = "success left an error in the queue" if litters else answer[-1].errors
                 report = f"{script}\n  default: {expected}\n  keyward: {actual}\n  {note}"
                 found.append(_abridged(report))
         return found
 
-    def private_operations(self):
+    def private_operations(self, longest_raw_input=None):
         """How many cases end in a private operation that gives a result, by operation."""
         counts = collections.Counter()
         for script, answer in zip(self.scripts, self.answers, strict=True):
+            if _signs_more_than(longest_raw_input, script):
+                continue
             if _verbs(script)[-1] in ("run", "final") and answer[-1].output:
                 counts[re.findall(r"init (\w+)", script)[-1]] += 1
         return {name: counts[name] for name in ("sign", "decrypt", "derive")}

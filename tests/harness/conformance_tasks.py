@@ -1,5 +1,6 @@
 """Private operations whose results can be checked with the public key alone, in this process."""
 
+import collections
 import os
 from collections.abc import Callable
 from typing import NamedTuple
@@ -76,6 +77,10 @@ def tasks_for(public, rounds=1):
     else:
         makers = [derive_task if isinstance(public, x25519.X25519PublicKey) else sign_task]
     return [make(public) for make in makers for _ in range(rounds)]
+
+
+def operations_in(tasks):
+    return collections.Counter(task.operation for task in tasks)
 
 
 def check_all(tasks, answers):

@@ -1,6 +1,8 @@
-"""Proof, from `keyward stats`, of what reached keyd."""
+"""Proof, from `keyward stats` and from swtpm's log, of what reached keyd and the TPM."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+
+from .holders import holder_of
 
 PRIVATE_OPERATIONS = ("sign", "decrypt", "derive")
 
@@ -20,10 +22,36 @@ def keyd_performs(site, **expected):
 
 
 @contextmanager
+def tpm_performs(site, count):
+    """The same for the TPM, by number alone, because to it an RSA signature is a decryption."""
+    before = site.tpm.private_operations()
+    yield
+    done = site.tpm.private_operations() - before
+    assert done.total() == count, f"the TPM performed {done}"
+
+
+@contextmanager
 def backend_performs(site, **expected):
-    """The same under `ipc`. Under another backend a running keyd must do nothing."""
-    if site.keyd.process is None:
+    """The same for keyd and the TPM where the pairing has them. Otherwise they must do nothing."""
+    with ExitStack() as checks:
+        if site.keyd.process is not None:
+            in_keyd = expected if site.pairing.startswith("ipc") else {}
+            checks.enter_context(keyd_performs(site, **in_keyd))
+        if site.tpm.process is not None:
+            in_tpm = expected if holder_of(site.pairing) == "tpm" else {}
+            checks.enter_context(tpm_performs(site, sum(in_tpm.values())))
         yield
-        return
-    with keyd_performs(site, **(expected if site.pairing.startswith("ipc") else {})):
-        yield
+
+
+@contextmanager
+def backend_performs_at_least(site, **least):
+    """Checks that keyd and the TPM, where the pairing has them, each do this much in the block."""
+    in_keyd = operations(site) if site.pairing.startswith("ipc") else None
+    in_tpm = site.tpm.private_operations() if holder_of(site.pairing) == "tpm" else None
+    yield
+    if in_keyd is not None:
+        done = {name: count - in_keyd[name] for name, count in operations(site).items()}
+        assert all(done[name] >= least[name] for name in least), f"keyd did {done} of {least}"
+    if in_tpm is not None:
+        done = site.tpm.private_operations() - in_tpm
+        assert done.total() >= sum(least.values()), f"the TPM did {done} of {least}"

@@ -1,5 +1,6 @@
 """`openssl s_server`, serving its status page."""
 
+import signal
 import subprocess
 from contextlib import contextmanager
 
@@ -10,11 +11,15 @@ from .product import environment, wait_until
 
 @contextmanager
 def s_server(site, key, certificate, *options, connections, config=...):
-    """Gives the port. The server must then end cleanly by itself, after that many connections."""
+    """Gives the port. The server must then end cleanly by itself, after that many connections.
+
+    If their number is None, it must still be running at the end of the block.
+    """
     log = site.folder / "s_server.log"
     with nginx_setup.reserve_port() as reservation, log.open("w") as output:
         port = reservation.getsockname()[1]
-        listen = ["-accept", f"127.0.0.1:{port}", "-naccept", str(connections)]
+        listen = ["-accept", f"127.0.0.1:{port}"]
+        listen += ["-naccept", str(connections)] if connections else []
         process = subprocess.Popen(
             ["openssl", "s_server", "-www", *listen, "-key", key, "-cert", certificate, *options],
             env=environment("openssl", site.config if config is ... else config),
@@ -30,7 +35,10 @@ def s_server(site, key, certificate, *options, connections, config=...):
         try:
             wait_until(listening, "s_server listens")
             yield port
-            assert process.wait(timeout=60) == 0, log.read_text()
+            if not connections:
+                process.terminate()
+            status = 0 if connections else -signal.SIGTERM
+            assert process.wait(timeout=60) == status, log.read_text()
         finally:
             process.kill()
             process.wait()

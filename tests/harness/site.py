@@ -9,9 +9,10 @@ import tempfile
 from pathlib import Path
 
 from .product import KEYD, KEYWARD, as_user, environment, run, wait_until
+from .swtpm import Swtpm
 
 # Every way to reach a holder, as "BACKEND" or "ipc+BACKEND BEHIND KEYD".
-PAIRINGS = ["inproc", "ipc"]
+PAIRINGS = ["inproc", "ipc", "tpm", "ipc+tpm"]
 
 ORDINARY_KEY_OPTIONS = {
     "p256": ["EC", "-pkeyopt", "group:P-256"],
@@ -94,7 +95,7 @@ def _is_stopped(thread):
 
 
 class Site:
-    """Use as a context manager. keyd is started if the pairing needs it."""
+    """Use as a context manager. keyd and swtpm are started if the pairing needs them."""
 
     def __init__(self, pairing="inproc", allow=None, keyd_user=None):
         # Not pytest's tmp_path: other users must reach it, and socket paths must be short.
@@ -106,7 +107,10 @@ class Site:
         self.keyd_config = self.folder / "keyd.conf"
         self.socket = self.folder / "keyd.sock"
         self.keyd = Keyd(self.keyd_config, self.folder / "keyd.log", keyd_user)
-        self._init_options = ["--allow", allow] if allow else []
+        self.tpm = Swtpm(self.folder / "swtpm")
+        self._keyd_backend = "inproc"
+        self._init_options = ["--tcti", self.tpm.tcti]
+        self._init_options += ["--allow", allow] if allow else []
         self._init_options += ["--keyd-user", keyd_user] if keyd_user else []
 
     def __enter__(self):
@@ -122,15 +126,29 @@ class Site:
         try:
             self.keyd.stop()
         finally:
+            self.tpm.kill()
             shutil.rmtree(self.folder)
 
     def switch(self, pairing):
-        """Changes the `backend =` line, and starts keyd if it is needed and not running."""
+        """Changes the `backend =` lines, and starts whatever is needed and not running."""
         self.pairing = pairing
-        backend = pairing.partition("+")[0]
+        backend, _, behind_keyd = pairing.partition("+")
         self.set("backend", backend)
-        if backend == "ipc" and self.keyd.process is None:
+        if "tpm" in pairing and self.tpm.process is None:
+            self.tpm.start()
+        if backend != "ipc":
+            return
+        if self._keyd_backend != (behind_keyd or "inproc"):
+            self._keyd_backend = behind_keyd or "inproc"
+            set_setting(self.keyd_config, "backend", self._keyd_backend)
+            self.keyd.stop()
+        if self.keyd.process is None:
             self.keyd.start()
+
+    def start_holders(self, backends):
+        """Starts what these backends need, so that one key can be sealed to them all."""
+        for pairing in (*backends, self.pairing):
+            self.switch(pairing)
 
     def set(self, name, value):
         for config in (self.config, self.all_keys):

@@ -1,0 +1,64 @@
+"""What each holder can hold, and how to run a test for just those keys."""
+
+import pytest
+
+from .site import PAIRINGS
+
+_EVERY_TYPE = {"p256", "p384", "p521", "ed25519", "x25519"}
+_EVERY_TYPE |= {"rsa2048", "rsa2048-e3", "rsa2049", "rsa3072", "rsa4096", "rsa8192"}
+_SWTPM_TYPES = {"p256", "p384", "p521", "rsa2048", "rsa3072"}
+
+# For each backend that holds keys itself, the types that it takes. It must refuse others by name.
+IMPORTS = {"inproc": _EVERY_TYPE, "tpm": _SWTPM_TYPES}
+GENERATES = {"inproc": _EVERY_TYPE, "tpm": _SWTPM_TYPES}
+
+# The most bytes that a holder signs as they are, where the default provider has no limit.
+# A TPM takes at most a SHA-512 digest, and only P-521 would use more of a longer input.
+LONGEST_RAW_INPUT = {("tpm", "p521"): 64}
+
+# Keys that are slow to use, and take no path through Keyward that a smaller one does not.
+_SLOW = {"rsa3072", "rsa4096", "rsa8192"}
+
+
+def holder_of(pairing):
+    """The backend that holds the keys in a pairing."""
+    return "inproc" if pairing == "ipc" else pairing.rpartition("+")[2]
+
+
+def holds(pairing, name, table=IMPORTS):
+    """`name` is as for `known_key`. A value that happens to be short matters to no holder."""
+    return name.partition("-short-")[0] in table[holder_of(pairing)]
+
+
+def backends_for(name):
+    """The values of `backend =` that can share one file for such a key."""
+    return [pairing for pairing in PAIRINGS if "+" not in pairing and holds(pairing, name)]
+
+
+def _marks(pairing, name):
+    # Under `tpm` the key's type matters only inside the private keyd, whose code `ipc+tpm` runs.
+    repeats = pairing == "tpm" and name != "p256"
+    return [pytest.mark.unsanitized] if repeats or name in _SLOW else []
+
+
+def each_pairing(names, table=IMPORTS, *, supported=True, pairings=PAIRINGS, fixture=None):
+    """Runs a test with each `pairing` and each key `name` that its holder takes, or refuses.
+
+    With `fixture`, the pairing is that fixture's parameter instead.
+    """
+    cases = [
+        pytest.param(pairing, name, marks=_marks(pairing, name))
+        for pairing in pairings
+        for name in names
+        if holds(pairing, name, table) == supported
+    ]
+    indirect = [fixture] if fixture else []
+    return pytest.mark.parametrize((fixture or "pairing", "name"), cases, indirect=indirect)
+
+
+def each_site_holding(names, table=IMPORTS):
+    return each_pairing(names, table, fixture="each_site")
+
+
+def each_site_lacking(names, table=IMPORTS):
+    return each_pairing(names, table, supported=False, fixture="each_site")
