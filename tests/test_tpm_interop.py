@@ -1,6 +1,7 @@
 """Keys move both ways between Keyward and tpm2-openssl, and sign on the other side."""
 
 import hashlib
+import re
 
 import pytest
 from harness import conformance_der as der
@@ -127,6 +128,14 @@ def test_their_keys_password_is_needed_only_at_import_and_a_wrong_one_is_tried_o
     key = site.folder / "key.pem"
     site.keyward("import", tss2, "--out", key, "--passin", f"pass:{PASSWORD}")
     check_signs(site, key)
+
+
+def test_guessing_at_a_keys_password_stops_short_of_lockout(site):
+    tss2 = peer_key(site, "p256", f"user-auth:{PASSWORD}")
+    errors = [import_error(site, tss2, "--passin", "pass:wrong") for _ in range(4)]
+    assert "password is wrong" in errors[0]
+    assert "is not tried" in errors[-1]
+    assert re.search(r"inLockout: +0", site.tpm.tool("getcap", "properties-variable").stdout)
 
 
 def test_their_key_from_another_tpm_is_refused(site):

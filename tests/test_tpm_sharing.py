@@ -125,4 +125,5 @@ def test_a_killed_keyd_reclaims_the_slots_that_it_leaked(kind):
             site.keyd.start()
         check_works(site, site.genkey("p256"))
         site.keyd.stop()
-        assert handles(site.tpm, kind) == []
+        # Sessions bear no mark of their owner, so only as many are reclaimed as are needed.
+        assert len(handles(site.tpm, kind)) <= (0 if kind == "transient" else 2)

@@ -42,6 +42,16 @@ bool kw_span_to_name(kw_span span, char *name, size_t capacity)
     return true;
 }
 
+bool kw_span_widen(kw_span number, uint8_t *output, size_t size)
+{
+    if (number.size > size)
+        return false;
+    memset(output, 0, size - number.size);
+    if (number.size > 0)
+        memcpy(output + size - number.size, number.data, number.size);
+    return true;
+}
+
 static void release(uint8_t *data, size_t capacity)
 {
     if (data != NULL)

@@ -26,6 +26,10 @@ const char *kw_span_hex(kw_span span, char *text, size_t capacity);
 /* Copies to a C string. False if it does not fit or holds anything but printable ASCII. */
 bool kw_span_to_name(kw_span span, char *name, size_t capacity);
 
+/* Right-aligns a big-endian number in `size` bytes. False, with nothing written, if it is longer.
+ */
+bool kw_span_widen(kw_span number, uint8_t *output, size_t size);
+
 /*
  * Starts as {0}. Memory is wiped whenever it is given up, so a buffer may hold secrets.
  * A failed allocation is remembered and makes later appends do nothing: write a chain of appends,

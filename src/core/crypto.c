@@ -131,20 +131,12 @@ static kw_status normalize_curve(EVP_PKEY *key)
     return KW_OK;
 }
 
-kw_status kw_crypto_accept_private(kw_span der, EVP_PKEY **key)
+kw_status kw_crypto_accept(EVP_PKEY *key)
 {
     kw_key_spec spec = {0};
-    kw_status status = kw_crypto_decode_private(der, key);
+    kw_status status = kw_key_spec_of(key, &spec);
 
     if (status == KW_OK)
-        status = kw_key_spec_of(*key, &spec);
-    if (status == KW_OK)
-        status = check_parts_agree(*key);
-    if (status == KW_OK && spec.type->family == KW_FAMILY_EC)
-        status = normalize_curve(*key);
-    if (status != KW_OK) {
-        EVP_PKEY_free(*key);
-        *key = NULL;
-    }
-    return status;
+        status = check_parts_agree(key);
+    return status == KW_OK && spec.type->family == KW_FAMILY_EC ? normalize_curve(key) : status;
 }

@@ -25,9 +25,9 @@ kw_status kw_crypto_encode_private(const EVP_PKEY *key, kw_buffer *der);
 kw_status kw_crypto_decode_peer(const EVP_PKEY *own, kw_span point, EVP_PKEY **peer);
 
 /*
- * What every holder does with an imported key: decodes it, and refuses it unless it is of a
- * supported type and its parts agree. The result encodes in the form that key files store.
+ * What every holder does with an imported key: refuses it unless it is of a supported type and its
+ * parts agree, which for RSA is slow. Afterwards it encodes in the form that key files store.
  */
-kw_status kw_crypto_accept_private(kw_span der, EVP_PKEY **key);
+kw_status kw_crypto_accept(EVP_PKEY *key);
 
 #endif

@@ -91,7 +91,7 @@ static kw_status finish_key(inproc_key *self, kw_status status, kw_key **key)
     return status;
 }
 
-/* Takes `private`, which is NULL if `status` is a failure. */
+/* Takes `private`, also if `status` is a failure. */
 static kw_status hold_new(EVP_PKEY *private, kw_status status, const kw_key_terms *terms,
                           kw_key **key, kw_buffer *public_key)
 {
@@ -103,8 +103,8 @@ static kw_status hold_new(EVP_PKEY *private, kw_status status, const kw_key_term
     }
     self->private = private;
     kw_buffer_append(&self->policy, terms->policy);
-    if (status == KW_OK && terms->pcrs.size > 0)
-        status = kw_fail(KW_ERROR_UNSUPPORTED, "only a TPM can bind a key to PCRs");
+    if (status == KW_OK)
+        status = kw_key_terms_refuse_pcrs(terms);
     if (status == KW_OK)
         status = kw_buffer_status(&self->policy);
     if (status == KW_OK)
@@ -125,8 +125,10 @@ static kw_status inproc_import([[maybe_unused]] kw_backend *backend, kw_span pri
                                const kw_key_terms *terms, kw_key **key, kw_buffer *public_key)
 {
     EVP_PKEY *private = NULL;
-    kw_status status = kw_crypto_accept_private(private_key, &private);
+    kw_status status = kw_crypto_decode_private(private_key, &private);
 
+    if (status == KW_OK)
+        status = kw_crypto_accept(private);
     return hold_new(private, status, terms, key, public_key);
 }
 

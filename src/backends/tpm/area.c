@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <openssl/core_names.h>
 #include <openssl/objects.h>
-#include <string.h>
 
 #define USUAL_EXPONENT 65537
 
@@ -194,21 +193,15 @@ kw_status kw_tpm_area_check_foreign(const TPMT_PUBLIC *area)
     return KW_OK;
 }
 
-bool kw_tpm_area_is_like_ours(const TPMT_PUBLIC *area)
+bool kw_tpm_area_is_like_our_key(const TPMT_PUBLIC *area)
 {
-    return (area->objectAttributes & USABLE) == USABLE ||
-           (area->type == TPM2_ALG_ECC &&
-            area->objectAttributes == kw_tpm_storage_template.publicArea.objectAttributes);
+    return (area->objectAttributes & USABLE) == USABLE;
 }
 
-bool kw_tpm_widen(kw_span number, uint8_t *output, size_t size)
+bool kw_tpm_area_is_like_our_parent(const TPMT_PUBLIC *area)
 {
-    if (number.size > size)
-        return false;
-    memset(output, 0, size - number.size);
-    if (number.size > 0)
-        memcpy(output + size - number.size, number.data, number.size);
-    return true;
+    return area->type == TPM2_ALG_ECC &&
+           area->objectAttributes == kw_tpm_storage_template.publicArea.objectAttributes;
 }
 
 kw_status kw_tpm_area_to_public(const TPMT_PUBLIC *area, EVP_PKEY **public)
@@ -223,10 +216,10 @@ kw_status kw_tpm_area_to_public(const TPMT_PUBLIC *area, EVP_PKEY **public)
     }
     const struct curve *curve = find_curve(NID_undef, area->parameters.eccDetail.curveID);
     if (area->type != TPM2_ALG_ECC || curve == NULL ||
-        !kw_tpm_widen((kw_span){unique->ecc.x.buffer, unique->ecc.x.size}, point + 1,
-                      curve->size) ||
-        !kw_tpm_widen((kw_span){unique->ecc.y.buffer, unique->ecc.y.size}, point + 1 + curve->size,
-                      curve->size))
+        !kw_span_widen((kw_span){unique->ecc.x.buffer, unique->ecc.x.size}, point + 1,
+                       curve->size) ||
+        !kw_span_widen((kw_span){unique->ecc.y.buffer, unique->ecc.y.size}, point + 1 + curve->size,
+                       curve->size))
         return kw_fail(KW_ERROR_KEY_TYPE, "this TPM object is no RSA, P-256, P-384 or P-521 key");
     return kw_numbers_to_point_key("EC", curve->nid, (kw_span){point, 1 + 2 * (size_t)curve->size},
                                    public);

@@ -25,12 +25,11 @@ void kw_tpm_area_require_policy(TPM2B_PUBLIC *area, const TPM2B_DIGEST *policy);
 /* Refuses a key of another program's making that could be duplicated, or that we could not use. */
 kw_status kw_tpm_area_check_foreign(const TPMT_PUBLIC *area);
 
-bool kw_tpm_area_is_like_ours(const TPMT_PUBLIC *area);
+/* Few other programs give a key our attributes, but many make the standard parent. */
+bool kw_tpm_area_is_like_our_key(const TPMT_PUBLIC *area);
+bool kw_tpm_area_is_like_our_parent(const TPMT_PUBLIC *area);
 
 /* The caller frees `*public`. */
 kw_status kw_tpm_area_to_public(const TPMT_PUBLIC *area, EVP_PKEY **public);
-
-/* Right-aligns a big-endian number in `size` bytes. False if it is longer. */
-bool kw_tpm_widen(kw_span number, uint8_t *output, size_t size);
 
 #endif

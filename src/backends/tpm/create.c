@@ -140,19 +140,22 @@ static kw_status remove_password(kw_tpm *tpm, creation *self)
     TPM2B_AUTH password = {.size = (uint16_t)given.size};
     TPM2B_PRIVATE *private = NULL;
 
-    if (!kw_tpm_widen(given, password.buffer,
-                      given.size < sizeof(password.buffer) ? given.size : sizeof(password.buffer)))
+    if (!kw_span_widen(given, password.buffer,
+                       given.size < sizeof(password.buffer) ? given.size : sizeof(password.buffer)))
         return kw_fail(KW_ERROR_INVALID, "a TPM's password has at most 64 bytes");
     Esys_TR_SetAuth(link->esys, self->object.handle, &password);
     explicit_bzero(&password, sizeof(password));
-    kw_status status = kw_tpm_session_start_secure(link, self->parent.handle);
+    bool counted = (self->public.publicArea.objectAttributes & TPMA_OBJECT_NODA) == 0;
+    kw_status status = counted ? kw_tpm_check_tries_left(link) : KW_OK;
+    if (status == KW_OK)
+        status = kw_tpm_session_start_secure(link, self->parent.handle);
     if (status != KW_OK)
         return status;
 
     TSS2_RC result = Esys_ObjectChangeAuth(link->esys, self->object.handle, self->parent.handle,
                                            kw_tpm_session_secure(link, 0), ESYS_TR_NONE,
                                            ESYS_TR_NONE, &none, &private);
-    if (kw_tpm_code(result) == TPM2_RC_AUTH_FAIL || kw_tpm_code(result) == TPM2_RC_BAD_AUTH)
+    if (kw_tpm_is_wrong_password(link, result))
         return kw_fail(KW_ERROR_DENIED,
                        "the TSS2 key's password is %s; give it with --passin, and do not guess: a "
                        "few wrong tries lock the TPM",
@@ -232,10 +235,12 @@ kw_status kw_tpm_import(kw_tpm *tpm, kw_span pkcs8, const kw_key_terms *terms, k
 {
     creation self = {.terms = terms, .contents.parent = tpm->parent};
     EVP_PKEY *key = NULL;
-    kw_status status = kw_crypto_accept_private(pkcs8, &key);
+    kw_status status = kw_crypto_decode_private(pkcs8, &key);
 
     if (status == KW_OK)
         status = kw_tpm_area_for_import(key, &self.spec, &self.public, &self.sensitive);
+    if (status == KW_OK)
+        status = kw_crypto_accept(key);
     EVP_PKEY_free(key);
     return create(tpm, status, run_import, &self, file);
 }

@@ -4,6 +4,7 @@
 #include "backends/tpm/objects.h"
 #include "backends/tpm/session.h"
 
+#include <stdio.h>
 #include <tss2/tss2_mu.h>
 
 #define RESTORE "; with a recovery root, `keyward reseal --root FILE --add tpm` restores the key"
@@ -55,7 +56,9 @@ static kw_status check_public_area(const kw_tpm_key *key)
         return kw_fail(KW_ERROR_DAMAGED,
                        "the key file was altered: its TPM slot does not match its "
                        "public key; restore the file from a backup");
-    return KW_OK;
+    /* With PCRs, each use shows that the policy is theirs and nothing more. */
+    return key->contents.pcrs[0] == '\0' ? kw_tpm_area_check_foreign(&key->public.publicArea)
+                                         : KW_OK;
 }
 
 static kw_status explain_mismatch(kw_tpm *tpm, const kw_keyfile *file)
@@ -72,13 +75,15 @@ static kw_status explain_mismatch(kw_tpm *tpm, const kw_keyfile *file)
             kw_tpm_slot_read(file, &file->slots[i], &contents) != KW_OK)
             continue;
         certain = certain && size > 0 && contents.tpm_id.size > 0;
-        if (size > 0 && kw_span_equal(contents.tpm_id, (kw_span){id, size}))
+        if (size == 0 || !kw_span_equal(contents.tpm_id, (kw_span){id, size}))
+            continue;
+        if (contents.parent != KW_TPM_STANDARD_PARENT)
             return kw_fail(KW_ERROR_WRONG_HOLDER,
-                           "this TPM was cleared%s since the key was sealed to it, and can never "
-                           "open that slot again" RESTORE,
-                           contents.parent == KW_TPM_STANDARD_PARENT
-                               ? ""
-                               : ", or lost the key's persistent parent,");
+                           "the key's parent is gone from 0x%08x: it was evicted, and the key "
+                           "works again once it is back, or this TPM was cleared" RESTORE,
+                           contents.parent);
+        return kw_fail(KW_ERROR_WRONG_HOLDER, "this TPM was cleared since the key was sealed to "
+                                              "it, and can never open that slot again" RESTORE);
     }
     if (status != KW_OK)
         return status;
@@ -93,6 +98,8 @@ static kw_status choose_slot(kw_tpm *tpm, kw_tpm_key *key, kw_tpm_parent *parent
 {
     const kw_keyfile *file = key->file;
     bool any = false;
+    kw_status obstacle = KW_OK;
+    char reason[KW_MESSAGE_SIZE];
 
     for (const kw_slot *slot = file->slots; slot < file->slots + file->slot_count; slot++) {
         if (!kw_tpm_slot_is(slot))
@@ -105,9 +112,16 @@ static kw_status choose_slot(kw_tpm *tpm, kw_tpm_key *key, kw_tpm_parent *parent
             key->slot = slot;
             return KW_OK;
         }
-        if (status != KW_OK && status != KW_ERROR_WRONG_HOLDER)
+        if (tpm->link.outlook != KW_TPM_FINAL)
             return status;
+        /* A later slot may do without what this one lacks, such as the owner password. */
+        if (status != KW_OK && status != KW_ERROR_WRONG_HOLDER) {
+            obstacle = status;
+            snprintf(reason, sizeof(reason), "%s", kw_error_message());
+        }
     }
+    if (obstacle != KW_OK)
+        return kw_fail(obstacle, "%s", reason);
     if (any)
         return explain_mismatch(tpm, file);
     /* This lists the holders that the file does have. */

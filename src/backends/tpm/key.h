@@ -13,6 +13,7 @@ typedef struct kw_tpm_key {
     kw_tpm_slot contents;
     TPM2B_PUBLIC public;
     TPM2B_PRIVATE private;
+    bool has_worked;
 } kw_tpm_key;
 
 kw_status kw_tpm_unmarshal(const kw_tpm_slot *contents, TPM2B_PUBLIC *public,

@@ -169,6 +169,31 @@ kw_status kw_tpm_check(kw_tpm_link *link, TSS2_RC result, const char *what)
     return kw_fail(KW_ERROR_INTERNAL, "the TPM cannot %s (%s)", what, Tss2_RC_Decode(result));
 }
 
+bool kw_tpm_is_wrong_password(kw_tpm_link *link, TSS2_RC result)
+{
+    link->has_sent_wrong_password |= kw_tpm_code(result) == TPM2_RC_AUTH_FAIL;
+    return kw_tpm_code(result) == TPM2_RC_AUTH_FAIL || kw_tpm_code(result) == TPM2_RC_BAD_AUTH;
+}
+
+kw_status kw_tpm_check_tries_left(kw_tpm_link *link)
+{
+    TPMS_CAPABILITY_DATA *answer = NULL;
+    /* The next property is the limit. */
+    TSS2_RC result =
+        Esys_GetCapability(link->esys, ESYS_TR_NONE, ESYS_TR_NONE, ESYS_TR_NONE,
+                           TPM2_CAP_TPM_PROPERTIES, TPM2_PT_LOCKOUT_COUNTER, 2, NULL, &answer);
+    kw_status status = kw_tpm_check(link, result, "count its wrong passwords");
+
+    if (status == KW_OK && answer->data.tpmProperties.count == 2 &&
+        answer->data.tpmProperties.tpmProperty[0].value + 1 >=
+            answer->data.tpmProperties.tpmProperty[1].value)
+        status = kw_fail(KW_ERROR_DENIED,
+                         "one more wrong password would put the TPM in lockout, so this one is not "
+                         "tried; wait, or run `tpm2_dictionarylockout --clear-lockout`");
+    Esys_Free(answer);
+    return status;
+}
+
 void kw_tpm_link_wipe_reply(kw_tpm_link *link)
 {
     TSS2_SYS_CONTEXT *system = NULL;

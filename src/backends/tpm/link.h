@@ -44,6 +44,10 @@ typedef struct kw_tpm_link {
     ESYS_TR persistent_parent;
     ESYS_TR secure_session;
     ESYS_TR brief_session;
+    /* When the secure session began: our attempt, and the TPM's count of its restarts. */
+    uint64_t secured_in;
+    uint64_t secured_at_boot;
+    bool has_sent_wrong_password;
 } kw_tpm_link;
 
 /* Copies the name, and opens nothing. */
@@ -64,6 +68,12 @@ kw_status kw_tpm_check(kw_tpm_link *link, TSS2_RC result, const char *what);
 
 /* The TPM's own code in a result, without the number of the handle or parameter at fault. */
 TPM2_RC kw_tpm_code(TSS2_RC result);
+
+/* Whether a password was wrong. If the TPM counts that towards lockout, the link remembers it. */
+bool kw_tpm_is_wrong_password(kw_tpm_link *link, TSS2_RC result);
+
+/* Call before trying a password for an object without noDA. It refuses to spend the last try. */
+kw_status kw_tpm_check_tries_left(kw_tpm_link *link);
 
 /* Wipes the latest reply, which tpm2-tss has decrypted in its own buffer. */
 void kw_tpm_link_wipe_reply(kw_tpm_link *link);

@@ -108,21 +108,23 @@ void kw_tpm_unload_all(kw_tpm_link *link)
     kw_tpm_make_room(link, KW_TPM_ROOM);
 }
 
-static void reclaim_one(kw_tpm_link *link, TPM2_HANDLE number, bool is_session)
+/* With no `test`, it is a session. */
+static bool flush_if(kw_tpm_link *link, TPM2_HANDLE number, bool (*test)(const TPMT_PUBLIC *))
 {
     ESYS_TR handle = ESYS_TR_NONE;
     TPM2B_PUBLIC *area = NULL;
 
     if (Esys_TR_FromTPMPublic(link->esys, number, ESYS_TR_NONE, ESYS_TR_NONE, ESYS_TR_NONE,
                               &handle) != TSS2_RC_SUCCESS)
-        return;
-    bool ours =
-        is_session || (Esys_ReadPublic(link->esys, handle, ESYS_TR_NONE, ESYS_TR_NONE, ESYS_TR_NONE,
-                                       &area, NULL, NULL) == TSS2_RC_SUCCESS &&
-                       kw_tpm_area_is_like_ours(&area->publicArea));
-    if (!ours || Esys_FlushContext(link->esys, handle) != TSS2_RC_SUCCESS)
+        return false;
+    bool chosen =
+        test == NULL || (Esys_ReadPublic(link->esys, handle, ESYS_TR_NONE, ESYS_TR_NONE,
+                                         ESYS_TR_NONE, &area, NULL, NULL) == TSS2_RC_SUCCESS &&
+                         test(&area->publicArea));
+    if (!chosen || Esys_FlushContext(link->esys, handle) != TSS2_RC_SUCCESS)
         Esys_TR_Close(link->esys, &handle);
     Esys_Free(area);
+    return chosen;
 }
 
 void kw_tpm_reclaim(kw_tpm_link *link, bool sessions)
@@ -134,7 +136,11 @@ void kw_tpm_reclaim(kw_tpm_link *link, bool sessions)
     if (Esys_GetCapability(link->esys, ESYS_TR_NONE, ESYS_TR_NONE, ESYS_TR_NONE, TPM2_CAP_HANDLES,
                            first, TPM2_MAX_CAP_HANDLES, NULL, &answer) != TSS2_RC_SUCCESS)
         return;
-    for (uint32_t i = 0; i < answer->data.handles.count; i++)
-        reclaim_one(link, answer->data.handles.handle[i], sessions);
+    const TPML_HANDLE *list = &answer->data.handles;
+    bool freed = false;
+    for (uint32_t i = 0; !sessions && i < list->count; i++)
+        freed |= flush_if(link, list->handle[i], kw_tpm_area_is_like_our_key);
+    for (uint32_t i = 0; !freed && i < list->count; i++)
+        freed = flush_if(link, list->handle[i], sessions ? NULL : kw_tpm_area_is_like_our_parent);
     Esys_Free(answer);
 }

@@ -18,8 +18,8 @@ void kw_tpm_object_unload(kw_tpm_link *link, kw_tpm_object *object);
 void kw_tpm_unload_all(kw_tpm_link *link);
 
 /*
- * Flushes what a killed Keyward process left in a bare TPM: objects made from our templates, or
- * else all sessions, which have no marks. A living Keyward process gets over the loss.
+ * Flushes what a killed Keyward process may have left in a bare TPM: keys like ours or, failing
+ * those, one parent like ours; or one session, which has no marks. A living one gets over the loss.
  */
 void kw_tpm_reclaim(kw_tpm_link *link, bool sessions);
 

@@ -31,6 +31,10 @@ static kw_status prepare_key(kw_tpm *tpm, operation *self)
     ESYS_TR secure = ESYS_TR_NONE;
     kw_status status = kw_tpm_key_load(tpm, self->key);
 
+    /* A client could present slots with passwords until the TPM locks out. */
+    if (status == KW_OK && tpm->link.has_sent_wrong_password && !self->key->has_worked &&
+        (self->key->public.publicArea.objectAttributes & TPMA_OBJECT_NODA) == 0)
+        status = kw_tpm_check_tries_left(&tpm->link);
     if (status == KW_OK && self->request->operation != KW_SIGN) {
         status = kw_tpm_key_secure(tpm, self->key);
         if (status == KW_OK)
@@ -47,8 +51,9 @@ static kw_status prepare_key(kw_tpm *tpm, operation *self)
 
 static kw_status check(kw_tpm *tpm, const operation *self, TSS2_RC result)
 {
+    self->key->has_worked |= result == TSS2_RC_SUCCESS;
     /* The TPM counts these towards lockout, so unless the handle may be stale, try no more. */
-    if (kw_tpm_code(result) == TPM2_RC_AUTH_FAIL &&
+    if (kw_tpm_is_wrong_password(&tpm->link, result) && kw_tpm_code(result) == TPM2_RC_AUTH_FAIL &&
         self->key->object.loaded_in == tpm->link.attempt)
         return kw_fail(KW_ERROR_DENIED, "this TPM key has a password, which Keyward cannot give");
     return kw_tpm_check(&tpm->link, result, kw_operation_name(self->request->operation));
@@ -80,7 +85,7 @@ static kw_status run_rsa(kw_tpm *tpm, void *argument)
     if (status != KW_OK)
         return status;
     kw_tpm_link_wipe_reply(&tpm->link);
-    if (!kw_tpm_widen((kw_span){output->buffer, output->size}, block.bytes, block.size) ||
+    if (!kw_span_widen((kw_span){output->buffer, output->size}, block.bytes, block.size) ||
         (self->request->operation == KW_SIGN &&
          !kw_raw_rsa_is_signature(public, &self->block, &block)))
         status = signed_by_another_key(tpm);
@@ -151,7 +156,7 @@ static kw_status run_ecdh(kw_tpm *tpm, void *argument)
     if (status != KW_OK)
         return status;
     kw_tpm_link_wipe_reply(&tpm->link);
-    if (kw_tpm_widen((kw_span){output->point.x.buffer, output->point.x.size}, secret, size))
+    if (kw_span_widen((kw_span){output->point.x.buffer, output->point.x.size}, secret, size))
         self->result->size += size;
     else
         status = kw_fail(KW_ERROR_INTERNAL, "the TPM's shared secret is too long");
@@ -177,7 +182,7 @@ static kw_status fit_digest(operation *self, size_t curve_size)
                                              : TPM2_ALG_SHA512;
     if (input.size > curve_size)
         input.size = curve_size;
-    if (!kw_tpm_widen(input, digest->buffer, digest->size))
+    if (!kw_span_widen(input, digest->buffer, digest->size))
         return kw_fail(KW_ERROR_UNSUPPORTED, "a TPM cannot sign a digest longer than 64 bytes");
     return KW_OK;
 }

@@ -9,6 +9,7 @@
 
 #include <openssl/sha.h>
 #include <string.h>
+#include <tss2/tss2_mu.h>
 
 /* The configured password, which belongs to the configured parent alone. */
 static kw_status read_password(const kw_tpm *tpm, uint32_t parent, TPM2B_AUTH *password)
@@ -29,11 +30,6 @@ static kw_status read_password(const kw_tpm *tpm, uint32_t parent, TPM2B_AUTH *p
     }
     kw_buffer_free(&text);
     return status == KW_OK ? KW_OK : kw_fail_within(status, "tpm_password_file");
-}
-
-static bool is_wrong_password(TSS2_RC result)
-{
-    return kw_tpm_code(result) == TPM2_RC_BAD_AUTH || kw_tpm_code(result) == TPM2_RC_AUTH_FAIL;
 }
 
 static TSS2_RC create_primary(kw_tpm_link *link, ESYS_TR hierarchy, ESYS_TR session,
@@ -70,7 +66,7 @@ static kw_status open_standard(kw_tpm *tpm)
     TSS2_RC result = create_primary(link, ESYS_TR_RH_OWNER,
                                     has_password ? link->brief_session : ESYS_TR_PASSWORD,
                                     &kw_tpm_storage_template, &handle);
-    if (is_wrong_password(result))
+    if (kw_tpm_is_wrong_password(link, result))
         return kw_fail(KW_ERROR_DENIED,
                        "the TPM's owner password is %s; put it in the file that "
                        "`tpm_password_file` names, or set `tpm_parent`",
@@ -79,10 +75,39 @@ static kw_status open_standard(kw_tpm *tpm)
     return status == KW_OK ? kw_tpm_object_adopt(link, &link->primary, handle) : status;
 }
 
+/*
+ * The public area that tpm2-tss will encrypt a session's salt to. It takes the TPM's word for the
+ * area's name, which is what a slot pins, so a device on the bus could pair that name with its key.
+ */
+static bool read_true_area(kw_tpm_link *link, ESYS_TR handle, TPM2B_PUBLIC *area)
+{
+    uint8_t *record = NULL;
+    size_t size = 0;
+    size_t at = sizeof(TPM2_HANDLE);
+    TPM2B_NAME name;
+    uint8_t hash[EVP_MAX_MD_SIZE];
+    size_t hash_size = 0;
+    /* The record is the handle, the name, a 32-bit kind, and the area after its 16-bit size. */
+    bool valid = Esys_TR_Serialize(link->esys, handle, &record, &size) == TSS2_RC_SUCCESS &&
+                 Tss2_MU_TPM2B_NAME_Unmarshal(record, size, &at, &name) == TSS2_RC_SUCCESS &&
+                 name.size > sizeof(TPM2_ALG_ID);
+
+    at += sizeof(uint32_t);
+    size_t start = at + sizeof(uint16_t);
+    valid = valid && Tss2_MU_TPM2B_PUBLIC_Unmarshal(record, size, &at, area) == TSS2_RC_SUCCESS &&
+            EVP_Q_digest(kw_crypto_context(),
+                         area->publicArea.nameAlg == TPM2_ALG_SHA384 ? "SHA384" : "SHA256", NULL,
+                         record + start, at - start, hash, &hash_size) &&
+            kw_span_equal((kw_span){hash, hash_size}, (kw_span){name.name + sizeof(TPM2_ALG_ID),
+                                                                name.size - sizeof(TPM2_ALG_ID)});
+    Esys_Free(record);
+    return valid;
+}
+
 static kw_status open_persistent(kw_tpm_link *link, uint32_t number)
 {
     const TPMA_OBJECT needed = TPMA_OBJECT_FIXEDTPM | TPMA_OBJECT_RESTRICTED | TPMA_OBJECT_DECRYPT;
-    TPM2B_PUBLIC *area = NULL;
+    TPM2B_PUBLIC area = {0};
     ESYS_TR handle = ESYS_TR_NONE;
 
     if (link->persistent_parent != ESYS_TR_NONE)
@@ -99,19 +124,17 @@ static kw_status open_persistent(kw_tpm_link *link, uint32_t number)
                        "this TPM has no persistent parent at 0x%08x; `tpm2_getcap "
                        "handles-persistent` lists those that it has",
                        number);
-    if (result == TSS2_RC_SUCCESS) {
-        link->persistent_parent = handle;
-        result = Esys_ReadPublic(link->esys, handle, ESYS_TR_NONE, ESYS_TR_NONE, ESYS_TR_NONE,
-                                 &area, NULL, NULL);
-    }
-    kw_status status = kw_tpm_check(link, result, "read the parent key");
+    if (result != TSS2_RC_SUCCESS)
+        return kw_tpm_check(link, result, "read the parent key");
+    link->persistent_parent = handle;
     /* A parent that can be duplicated takes its children along. */
-    if (status == KW_OK && (area->publicArea.objectAttributes & needed) != needed)
-        status =
-            kw_fail(KW_ERROR_WRONG_HOLDER,
-                    "the object at 0x%08x is not a storage key that is fixed to this TPM", number);
-    Esys_Free(area);
-    return status;
+    if (!read_true_area(link, handle, &area) ||
+        (area.publicArea.objectAttributes & needed) != needed)
+        return kw_fail(KW_ERROR_WRONG_HOLDER,
+                       "the object at 0x%08x is not a storage key that is fixed to this TPM and "
+                       "named by SHA-256 or SHA-384",
+                       number);
+    return KW_OK;
 }
 
 static kw_status hash_name(kw_tpm_link *link, ESYS_TR handle, uint8_t id[KW_TPM_ID_SIZE])
@@ -161,6 +184,8 @@ kw_status kw_tpm_parent_authorize(kw_tpm *tpm, const kw_tpm_parent *parent, ESYS
     if (status == KW_OK && tpm->rejected_by == parent->number &&
         CRYPTO_memcmp(&password, &tpm->rejected_password, sizeof(password)) == 0)
         status = wrong_parent_password(parent);
+    if (status == KW_OK && tpm->link.has_sent_wrong_password)
+        status = kw_tpm_check_tries_left(&tpm->link);
     if (status == KW_OK && password.size > 0) {
         Esys_TR_SetAuth(tpm->link.esys, parent->handle, &password);
         status = kw_tpm_session_start_secure(&tpm->link, parent->handle);
@@ -173,7 +198,7 @@ kw_status kw_tpm_parent_authorize(kw_tpm *tpm, const kw_tpm_parent *parent, ESYS
 kw_status kw_tpm_parent_check(kw_tpm *tpm, const kw_tpm_parent *parent, TSS2_RC result,
                               const char *what)
 {
-    if (parent->number == KW_TPM_STANDARD_PARENT || !is_wrong_password(result))
+    if (parent->number == KW_TPM_STANDARD_PARENT || !kw_tpm_is_wrong_password(&tpm->link, result))
         return kw_tpm_check(&tpm->link, result, what);
     if (kw_tpm_code(result) == TPM2_RC_AUTH_FAIL &&
         read_password(tpm, parent->number, &tpm->rejected_password) == KW_OK)
@@ -191,7 +216,7 @@ kw_status kw_tpm_identify(kw_tpm_link *link, uint8_t id[KW_TPM_ID_SIZE], size_t 
     *size = 0;
     TSS2_RC result =
         create_primary(link, ESYS_TR_RH_ENDORSEMENT, ESYS_TR_PASSWORD, &template, &handle);
-    if (is_wrong_password(result) || kw_tpm_code(result) == TPM2_RC_HIERARCHY)
+    if (kw_tpm_is_wrong_password(link, result) || kw_tpm_code(result) == TPM2_RC_HIERARCHY)
         return KW_OK;
     kw_status status = kw_tpm_check(link, result, "identify itself");
     if (status != KW_OK)

@@ -6,9 +6,27 @@
 
 #define PCR_COUNT 24
 
+/* A number that changes whenever the TPM restarts. */
+static uint64_t read_boot(kw_tpm_link *link)
+{
+    TPMS_TIME_INFO *time = NULL;
+    uint64_t boot = UINT64_MAX;
+
+    if (Esys_ReadClock(link->esys, ESYS_TR_NONE, ESYS_TR_NONE, ESYS_TR_NONE, &time) ==
+        TSS2_RC_SUCCESS)
+        boot = (uint64_t)time->clockInfo.resetCount << 32 | time->clockInfo.restartCount;
+    Esys_Free(time);
+    return boot;
+}
+
 void kw_tpm_session_end(kw_tpm_link *link, ESYS_TR *session)
 {
-    if (*session != ESYS_TR_NONE && Esys_FlushContext(link->esys, *session) != TSS2_RC_SUCCESS)
+    if (*session == ESYS_TR_NONE)
+        return;
+    /* After a restart, a handle that we kept may be another program's. */
+    bool ours = session != &link->secure_session || link->secured_in == link->attempt ||
+                read_boot(link) == link->secured_at_boot;
+    if (!ours || Esys_FlushContext(link->esys, *session) != TSS2_RC_SUCCESS)
         Esys_TR_Close(link->esys, session);
     *session = ESYS_TR_NONE;
 }
@@ -28,7 +46,12 @@ static kw_status start(kw_tpm_link *link, TPM2_SE type, ESYS_TR salt_key, ESYS_T
 
 kw_status kw_tpm_session_start_secure(kw_tpm_link *link, ESYS_TR parent)
 {
-    return start(link, TPM2_SE_HMAC, parent, &link->secure_session);
+    kw_status status = start(link, TPM2_SE_HMAC, parent, &link->secure_session);
+
+    link->secured_in = link->attempt;
+    if (status == KW_OK)
+        link->secured_at_boot = read_boot(link);
+    return status;
 }
 
 ESYS_TR kw_tpm_session_secure(kw_tpm_link *link, TPMA_SESSION direction)

@@ -58,6 +58,7 @@ static void clear_out(kw_tpm_link *link)
 
 void kw_tpm_free(kw_tpm *tpm)
 {
+    tpm->link.attempt++;
     clear_out(&tpm->link);
     kw_tpm_link_free(&tpm->link);
     free(tpm->password_file);
@@ -77,6 +78,12 @@ static void tidy(kw_tpm *tpm)
     link->persistent_parent = ESYS_TR_NONE;
     if (!tpm->keeps || link->outlook != KW_TPM_FINAL)
         clear_out(link);
+    /* The kernel reloads all that we keep for each command, and an old saved session hinders
+     * others. */
+    if (strstr(link->tcti_name, "/dev/tpmrm") != NULL) {
+        kw_tpm_session_end(link, &link->secure_session);
+        kw_tpm_make_room(link, KW_TPM_ROOM - 1);
+    }
     /* A bare device admits one process at a time. */
     if (!tpm->keeps && strstr(link->tcti_name, "device") != NULL)
         kw_tpm_link_close(link);
