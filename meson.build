@@ -40,6 +40,27 @@ if with_tpm
   add_project_arguments('-DKW_WITH_TPM', language: 'c')
 endif
 
+efi_headers = '/usr/include/efi'
+smm = get_option('smm').require(
+  host_machine.cpu_family() == 'x86_64',
+  error_message: 'only x86-64 has System Management Mode',
+).require(
+  import('fs').exists(efi_headers / 'x86_64/efibind.h'),
+  error_message: 'the headers of gnu-efi are missing',
+)
+with_smm = smm.allowed()
+smm_libraries = []
+smm_archives = []
+foreach name : ['bearssl', 'sodium']
+  smm_libraries += cc.find_library(name, static: true, required: smm)
+  with_smm = with_smm and smm_libraries[-1].found()
+  found = run_command(cc.cmd_array(), '-print-file-name=lib@0@.a'.format(name), check: true)
+  smm_archives += found.stdout().strip()
+endforeach
+if with_smm
+  add_project_arguments('-DKW_WITH_SMM', language: 'c')
+endif
+
 module_dir = get_option('libdir') / 'ossl-modules'
 keyd_dir = get_option('libexecdir') / 'keyward'
 
@@ -48,4 +69,4 @@ subdir('keyd')
 subdir('cli')
 subdir('tests')
 
-summary({'tpm': with_tpm}, section: 'Optional backends', bool_yn: true)
+summary({'tpm': with_tpm, 'smm': with_smm}, section: 'Optional backends', bool_yn: true)

@@ -31,6 +31,7 @@ static const struct {
     [KW_OPTION_TCTI] = {"tcti", FORM_VALUE},
     [KW_OPTION_TYPE] = {"type", FORM_VALUE},
     [KW_OPTION_VERSION] = {"version", FORM_FLAG},
+    [KW_OPTION_VOLATILE] = {"volatile", FORM_FLAG},
 };
 
 const char *kw_option_name(kw_option option)

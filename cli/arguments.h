@@ -24,6 +24,7 @@ typedef enum kw_option {
     KW_OPTION_TCTI,
     KW_OPTION_TYPE,
     KW_OPTION_VERSION,
+    KW_OPTION_VOLATILE,
     KW_OPTION_COUNT,
 } kw_option;
 

@@ -79,7 +79,7 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
 const kw_command kw_command_genkey = {
     .name = "genkey",
     .summary = "Make a new sealed key",
-    .synopsis = "--type TYPE --out FILE [--for B,B] [--pcrs PCRS] [--force]",
+    .synopsis = "--type TYPE --out FILE [--for B,B] [--pcrs PCRS] [--volatile] [--force]",
     .help = "Makes a key, proves that each of its slots works, and writes the key file. For one\n"
             "holder the key is born inside it. For several it passes through this command's\n"
             "memory.\n\n"
@@ -90,12 +90,13 @@ const kw_command kw_command_genkey = {
             "                 (default: the configured backend)\n"
             "  --pcrs PCRS    Bind a TPM slot to the present values of PCRs, such as sha256:0,7\n"
             "  --force        Replace FILE if it exists, unless it is a root\n"
+            "  --volatile     Accept an SMM driver with no TPM, whose slot ends at the next boot\n"
             "  --config FILE  Where the settings are (default: $OPENSSL_CONF)\n\n"
             "Example:\n"
             "  keyward genkey --type p256 --out key.pem --for ipc,root:recovery.root\n",
     .required = KW_OPTION_BIT(KW_OPTION_TYPE) | KW_OPTION_BIT(KW_OPTION_OUT),
     .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_PCRS) |
-                KW_OPTION_BIT(KW_OPTION_FORCE),
+                KW_OPTION_BIT(KW_OPTION_VOLATILE) | KW_OPTION_BIT(KW_OPTION_FORCE),
     .check = check,
     .run = run,
 };

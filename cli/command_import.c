@@ -105,7 +105,7 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
 const kw_command kw_command_import = {
     .name = "import",
     .summary = "Seal an existing key",
-    .synopsis = "FILE --out FILE [--for B,B] [--pcrs PCRS] [--passin ARG] [--force]",
+    .synopsis = "FILE --out FILE [--for B,B] [--pcrs PCRS] [--volatile] [--passin ARG] [--force]",
     .help = "Seals an ordinary private key (PKCS#8, PKCS#1 or SEC1, in PEM or DER) and proves\n"
             "that each slot works. The original is left alone, and its certificate stays valid.\n"
             "Also takes a TSS2 PRIVATE KEY file of tpm2-openssl, for the TPM that made it.\n\n"
@@ -118,13 +118,15 @@ const kw_command kw_command_import = {
             "                 file:PATH, fd:NUMBER or stdin (default: ask on the terminal)\n"
             "  --force        Replace the output if it exists, unless it is a root or the\n"
             "                 original\n"
+            "  --volatile     Accept an SMM driver with no TPM, whose slot ends at the next boot\n"
             "  --config FILE  Where the settings are (default: $OPENSSL_CONF)\n\n"
             "Example:\n"
             "  keyward import old-key.pem --out key.pem --for ipc\n",
     .operand = "FILE",
     .required = KW_OPTION_BIT(KW_OPTION_OUT),
     .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_PCRS) |
-                KW_OPTION_BIT(KW_OPTION_PASSIN) | KW_OPTION_BIT(KW_OPTION_FORCE),
+                KW_OPTION_BIT(KW_OPTION_VOLATILE) | KW_OPTION_BIT(KW_OPTION_PASSIN) |
+                KW_OPTION_BIT(KW_OPTION_FORCE),
     .check = check,
     .run = run,
 };

@@ -1,6 +1,7 @@
 #include "holders.h"
 
 #include <string.h>
+#include <unistd.h>
 
 static kw_status open_backend(const char *name, const kw_settings *settings, kw_route *route)
 {
@@ -22,6 +23,9 @@ kw_status kw_route_open_root(const char *path, kw_route *route)
 
     if (*path == '\0')
         return kw_fail(KW_ERROR_INVALID, "\"" KW_ROOT_PREFIX "\" needs a file name after it");
+    if (access(path, R_OK) != 0)
+        return kw_fail(KW_ERROR_FILE, "cannot read %s: %m; `keyward genroot` makes a recovery root",
+                       path);
     kw_status status = kw_settings_set(&settings, KW_SETTING_ROOT, path);
     if (status == KW_OK)
         status = open_backend("inproc", &settings, route);
@@ -103,6 +107,8 @@ kw_status kw_holders_open(kw_context *context, const kw_arguments *arguments, kw
     const char *pcrs = arguments->values[KW_OPTION_PCRS];
     kw_status status = open_named(context, &arguments->lists[list], holders);
 
+    for (size_t i = 0; i < holders->count; i++)
+        holders->routes[i].terms.may_be_volatile = kw_arguments_has(arguments, KW_OPTION_VOLATILE);
     return status == KW_OK && pcrs != NULL ? bind_to_pcrs(holders, pcrs) : status;
 }
 

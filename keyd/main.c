@@ -25,7 +25,7 @@ static const char usage[] =
     "Holds private keys for applications that use Keyward's `ipc` backend. Runs in the\n"
     "foreground until SIGTERM or SIGINT. `keyward init DIR` writes a config, DIR/keyd.conf:\n"
     "\n"
-    "  backend = inproc            where keyd keeps the keys: inproc or tpm\n"
+    "  backend = inproc            where keyd keeps the keys: inproc, tpm or smm\n"
     "  root = DIR/keyd.root        the secret that opens their slots\n"
     "  socket = DIR/keyd.sock      where to listen\n"
     "  allow = www-data, @ssl-cert who is served, besides root and keyd's own user\n";

@@ -64,15 +64,17 @@ static kw_status describe(session *self)
 static kw_status report_stats(session *self)
 {
     kw_counters counters;
+    kw_status status = kw_backend_count(self->service->backend, &counters);
 
-    kw_stats_read(&counters);
+    kw_stats_append(&counters);
     kw_counters_write(&counters, &self->result);
-    return KW_OK;
+    return status;
 }
 
 static kw_key_terms terms_of(const kw_message *request)
 {
-    return (kw_key_terms){request->policy, request->pcrs, request->password};
+    return (kw_key_terms){request->policy, request->may_be_volatile != 0, request->pcrs,
+                          request->password};
 }
 
 static kw_status generate(session *self)

@@ -25,11 +25,10 @@ void kw_stats_add(kw_stat stat, int change)
     atomic_fetch_add_explicit(&values[stat], change, memory_order_relaxed);
 }
 
-void kw_stats_read(kw_counters *counters)
+void kw_stats_append(kw_counters *counters)
 {
-    counters->count = KW_STAT_COUNT;
-    for (kw_stat stat = 0; stat < KW_STAT_COUNT; stat++) {
-        kw_counter *counter = &counters->items[stat];
+    for (kw_stat stat = 0; stat < KW_STAT_COUNT && counters->count < KW_COUNTER_LIMIT; stat++) {
+        kw_counter *counter = &counters->items[counters->count++];
         snprintf(counter->name, sizeof(counter->name), "%s", names[stat]);
         counter->value = (uint64_t)values[stat];
     }

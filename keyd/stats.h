@@ -21,6 +21,6 @@ typedef enum kw_stat {
 } kw_stat;
 
 void kw_stats_add(kw_stat stat, int change);
-void kw_stats_read(kw_counters *counters);
+void kw_stats_append(kw_counters *counters);
 
 #endif

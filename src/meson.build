@@ -42,6 +42,17 @@ protocol = static_library(
 )
 
 common_backends = files('backends/backend.c', 'backends/inproc/inproc.c')
+if with_smm
+  common_backends += files(
+    'backends/smm/access.c',
+    'backends/smm/convert.c',
+    'backends/smm/device.c',
+    'backends/smm/queue.c',
+    'backends/smm/smm.c',
+  )
+  subdir('backends/smm/firmware')
+  subdir('backends/smm/image')
+endif
 
 client_backends = static_library(
   'client_backends',

@@ -139,9 +139,7 @@ kw_status kw_backend_count(kw_backend *backend, kw_counters *counters)
     const kw_backend_methods *methods = backend->methods;
 
     counters->count = 0;
-    if (methods->count == NULL)
-        return named(methods, kw_fail(KW_ERROR_UNSUPPORTED, "only keyd keeps counters"));
-    return named(methods, methods->count(backend, counters));
+    return methods->count != NULL ? named(methods, methods->count(backend, counters)) : KW_OK;
 }
 
 kw_status kw_key_seal(kw_key *key, kw_keyfile **file)

@@ -18,10 +18,11 @@ typedef struct kw_key kw_key;
 
 /* What is fixed when a holder first takes a key. {0} is the usual choice. Borrows its fields. */
 typedef struct kw_key_terms {
-    kw_span policy; /* as in kw_keyfile */
-    /* For a TPM alone. Other holders refuse them. */
-    kw_span pcrs;     /* to bind the key to, such as "sha256:0,7" */
-    kw_span password; /* that an imported TSS2 key has, and that its slot will not */
+    kw_span policy;       /* as in kw_keyfile */
+    bool may_be_volatile; /* it may be sealed to a holder that ends at the next boot */
+                          /* For a TPM alone. */
+    kw_span pcrs;         /* to bind the key to, such as "sha256:0,7" */
+    kw_span password;     /* that an imported TSS2 key has, and that its slot will not */
 } kw_key_terms;
 
 /* Refuses a name that is no backend in this build, and lists those that are. */
@@ -51,7 +52,7 @@ kw_status kw_backend_load_again(kw_backend *backend, const kw_keyfile *file, kw_
 /* Returns once the holder has shown that it is alive. */
 kw_status kw_backend_ping(kw_backend *backend);
 
-/* keyd's counters. Only `ipc` has any. */
+/* The holder's counters, or for `ipc` keyd's. Some holders have none. */
 kw_status kw_backend_count(kw_backend *backend, kw_counters *counters);
 
 /* Seals a generated or imported key, giving a key file with one slot. */

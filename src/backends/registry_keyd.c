@@ -6,5 +6,8 @@ const kw_backend_methods *const kw_backend_registry[] = {
 #ifdef KW_WITH_TPM
     &kw_tpm_methods,
 #endif
+#ifdef KW_WITH_SMM
+    &kw_queued_smm_methods,
+#endif
     NULL,
 };

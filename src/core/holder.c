@@ -32,7 +32,9 @@ const char *kw_holder_text(const kw_holder *holder, char text[KW_HOLDER_TEXT_SIZ
     char id[2 * KW_HOLDER_ID_LIMIT + 1];
 
     snprintf(text, KW_HOLDER_TEXT_SIZE, "%s%s %s", kw_holder_name(holder),
-             strcmp(holder->kind, KW_KIND_ROOT) == 0 ? " root" : "",
+             strcmp(holder->kind, KW_KIND_ROOT) == 0       ? " root"
+             : strcmp(holder->role, KW_ROLE_VOLATILE) == 0 ? " (volatile)"
+                                                           : "",
              kw_span_hex(kw_holder_id(holder), id, sizeof(id)));
     return text;
 }

@@ -6,7 +6,7 @@
 
 #define KW_HOLDER_NAME_SIZE 32
 #define KW_HOLDER_ID_LIMIT 64
-#define KW_HOLDER_TEXT_SIZE (KW_HOLDER_NAME_SIZE + 2 * KW_HOLDER_ID_LIMIT + 8)
+#define KW_HOLDER_TEXT_SIZE (KW_HOLDER_NAME_SIZE + 2 * KW_HOLDER_ID_LIMIT + 16)
 
 #define KW_KIND_ROOT "root"
 #define KW_KIND_TPM "tpm"
@@ -15,10 +15,12 @@
 #define KW_ROLE_INPROC "inproc"
 #define KW_ROLE_KEYD "keyd"
 #define KW_ROLE_RECOVERY "recovery"
+/* Of an SMM driver whose root ends at the next boot. */
+#define KW_ROLE_VOLATILE "volatile"
 
 typedef struct kw_holder {
     char kind[KW_HOLDER_NAME_SIZE];
-    char role[KW_HOLDER_NAME_SIZE]; /* empty unless the kind is KW_KIND_ROOT */
+    char role[KW_HOLDER_NAME_SIZE]; /* may be empty, unless the kind is KW_KIND_ROOT */
     uint8_t id[KW_HOLDER_ID_LIMIT];
     size_t id_size;
 } kw_holder;

@@ -238,3 +238,17 @@ void kw_keyfile_associated_data(const kw_holder *holder, kw_span public_key, kw_
     kw_buffer_append(output, public_key);
     kw_der_write(output, V_ASN1_SEQUENCE, policy);
 }
+
+kw_status kw_keyfile_hash_associated_data(const kw_holder *holder, kw_span public_key,
+                                          kw_span policy, kw_span more, uint8_t hash[32])
+{
+    kw_buffer covered = {0};
+
+    kw_keyfile_associated_data(holder, public_key, policy, &covered);
+    kw_buffer_append(&covered, more);
+    bool done = !covered.failed && EVP_Q_digest(kw_crypto_context(), "SHA256", NULL, covered.data,
+                                                covered.size, hash, NULL);
+    kw_buffer_free(&covered);
+    return done ? KW_OK
+                : kw_fail_crypto(KW_ERROR_INTERNAL, "cannot hash the slot's associated data");
+}

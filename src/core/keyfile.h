@@ -48,4 +48,8 @@ kw_status kw_keyfile_fingerprint(const kw_keyfile *file, char text[KW_FINGERPRIN
 void kw_keyfile_associated_data(const kw_holder *holder, kw_span public_key, kw_span policy,
                                 kw_buffer *output);
 
+/* The SHA-256 of those bytes, followed by `more`. */
+kw_status kw_keyfile_hash_associated_data(const kw_holder *holder, kw_span public_key,
+                                          kw_span policy, kw_span more, uint8_t hash[32]);
+
 #endif

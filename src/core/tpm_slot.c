@@ -1,26 +1,10 @@
 #include "core/tpm_slot.h"
 
-#include "core/crypto.h"
 #include "core/der.h"
 
 #include <arpa/inet.h>
 #include <openssl/sha.h>
 #include <string.h>
-
-/* The TPM authenticates the key. This only keeps damage elsewhere from passing for another fault.
- */
-static kw_status compute_checksum(const kw_holder *holder, kw_span public_key, kw_span policy,
-                                  kw_span fields, uint8_t checksum[SHA256_DIGEST_LENGTH])
-{
-    kw_buffer covered = {0};
-
-    kw_keyfile_associated_data(holder, public_key, policy, &covered);
-    kw_buffer_append(&covered, fields);
-    bool done = !covered.failed && EVP_Q_digest(kw_crypto_context(), "SHA256", NULL, covered.data,
-                                                covered.size, checksum, NULL);
-    kw_buffer_free(&covered);
-    return done ? KW_OK : kw_fail_crypto(KW_ERROR_INTERNAL, "cannot hash the TPM slot");
-}
 
 bool kw_tpm_slot_is(const kw_slot *slot)
 {
@@ -41,6 +25,7 @@ static bool read_fields(kw_span *fields, kw_tpm_slot *contents)
            kw_der_read_name(fields, contents->pcrs, sizeof(contents->pcrs));
 }
 
+/* The TPM authenticates the key. The checksum keeps other damage from passing for another fault. */
 kw_status kw_tpm_slot_read(const kw_keyfile *file, const kw_slot *slot, kw_tpm_slot *contents)
 {
     uint8_t expected[SHA256_DIGEST_LENGTH];
@@ -53,8 +38,8 @@ kw_status kw_tpm_slot_read(const kw_keyfile *file, const kw_slot *slot, kw_tpm_s
     valid = valid && read_fields(&rest, contents);
     fields.size -= rest.size;
     if (valid && kw_der_read(&rest, V_ASN1_OCTET_STRING, &checksum) && rest.size == 0) {
-        kw_status status =
-            compute_checksum(&slot->holder, file->public_key, file->policy, fields, expected);
+        kw_status status = kw_keyfile_hash_associated_data(&slot->holder, file->public_key,
+                                                           file->policy, fields, expected);
         if (status != KW_OK || kw_span_equal(checksum, (kw_span){expected, sizeof(expected)}))
             return status;
     }
@@ -76,8 +61,8 @@ kw_status kw_tpm_slot_write(const kw_tpm_slot *contents, const kw_holder *holder
     kw_der_write(&fields, V_ASN1_OCTET_STRING, contents->private);
     kw_der_write_name(&fields, contents->pcrs);
 
-    kw_status status =
-        compute_checksum(holder, public_key, policy, kw_buffer_span(&fields), checksum);
+    kw_status status = kw_keyfile_hash_associated_data(holder, public_key, policy,
+                                                       kw_buffer_span(&fields), checksum);
     kw_der_write(&fields, V_ASN1_OCTET_STRING, (kw_span){checksum, sizeof(checksum)});
     kw_der_write_sequence(&blob, &fields);
     if (status == KW_OK)

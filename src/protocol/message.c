@@ -42,6 +42,7 @@ static const field fields[] = {
     FIELD(exponent, NUMBER),
     FIELD(primes, NUMBER),
     FIELD(policy, BYTES),
+    FIELD(may_be_volatile, NUMBER),
     FIELD(pcrs, TEXT),
     FIELD(password, BYTES),
     FIELD(again, NUMBER),

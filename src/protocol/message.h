@@ -29,6 +29,7 @@ typedef struct kw_message {
     uint64_t exponent;
     uint64_t primes;
     kw_span policy;
+    uint64_t may_be_volatile;
     kw_span pcrs;
     kw_span password;
     /* load */

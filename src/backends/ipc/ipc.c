@@ -192,6 +192,7 @@ static kw_status start_key(ipc_key *key, kw_status status, kw_message *request, 
 static void add_terms(kw_message *request, const kw_key_terms *terms)
 {
     request->policy = terms->policy;
+    request->may_be_volatile = terms->may_be_volatile;
     request->pcrs = terms->pcrs;
     request->password = terms->password;
 }

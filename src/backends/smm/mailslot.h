@@ -37,10 +37,10 @@ typedef enum kw_smm_operation {
     KW_SMM_GENERATE,     /* type                            a fresh blob; data: the public point */
     KW_SMM_IMPORT,       /* data: kw_smm_key                the same; for RSA no data */
     KW_SMM_SEAL,         /* a fresh blob, binding           a sealed blob */
-    KW_SMM_OPEN,         /* a blob                          nothing: it proves that the blob opens */
-    KW_SMM_SIGN,         /* a blob; data: digest, message   data: r and s, or the Ed25519 signature */
-    KW_SMM_DERIVE,       /* a blob; data: the peer's point  data: the shared secret */
-    KW_SMM_RSA,          /* a blob; data: a whole block     data: the raw private operation's result */
+    KW_SMM_OPEN,   /* a blob                          nothing: it proves that the blob opens */
+    KW_SMM_SIGN,   /* a blob; data: digest, message   data: r and s, or the Ed25519 signature */
+    KW_SMM_DERIVE, /* a blob; data: the peer's point  data: the shared secret */
+    KW_SMM_RSA,    /* a blob; data: a whole block     data: the raw private operation's result */
 } kw_smm_operation;
 
 typedef enum kw_smm_type {
@@ -70,8 +70,10 @@ typedef struct kw_smm_key {
     uint32_t exponent; /* RSA's public one */
     union {
         struct {
-            uint8_t secret[48]; /* from its start: the scalar, or the 32 bytes of RFC 7748 and 8032 */
-            uint8_t point[104]; /* from its start. The driver computes it, and ignores the caller's. */
+            uint8_t
+                secret[48]; /* from its start: the scalar, or the 32 bytes of RFC 7748 and 8032 */
+            uint8_t
+                point[104]; /* from its start. The driver computes it, and ignores the caller's. */
         } curve;
         struct {
             uint8_t n[KW_SMM_RSA_SIZE];

@@ -1,0 +1,174 @@
+#include "backends/smm/access.h"
+
+#include "core/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/io.h>
+#include <sys/mman.h>
+#include <sys/single_threaded.h>
+#include <unistd.h>
+
+#define TABLE_PATH "/sys/firmware/acpi/tables/" KW_SMM_TABLE_SIGNATURE
+#define LOCKDOWN_PATH "/sys/kernel/security/lockdown"
+#define LOCK_PATH "/run/keyward-smm.lock"
+
+typedef struct lock_file {
+    pthread_mutex_t mutex;
+    bool ready;
+} lock_file;
+
+static kw_smm_access *_Atomic granted;
+/* The kernel grants a port to a thread, and to the threads and children that it starts later. */
+static _Thread_local bool has_port;
+
+static bool is_locked_down(void)
+{
+    kw_buffer text = {0};
+    bool locked = kw_file_read(LOCKDOWN_PATH, &text) == KW_OK &&
+                  memmem(text.data, text.size, "[none]", strlen("[none]")) == NULL;
+
+    kw_buffer_free(&text);
+    return locked;
+}
+
+/* Explains errno. */
+static kw_status refused(const char *what)
+{
+    if (errno != EPERM && errno != EACCES)
+        return kw_fail(KW_ERROR_CONFIG, "cannot use %s: %m", what);
+    if (geteuid() == 0 && is_locked_down())
+        return kw_fail(KW_ERROR_DENIED,
+                       "kernel lockdown, which Secure Boot turns on, forbids access to %s; "
+                       "boot without it, or choose another backend",
+                       what);
+    return kw_fail(KW_ERROR_DENIED,
+                   "permission denied: using %s needs root, with CAP_SYS_RAWIO; load the key "
+                   "before dropping root, or put the SMM driver behind keyd",
+                   what);
+}
+
+static kw_status read_table(kw_smm_table *table)
+{
+    kw_buffer bytes = {0};
+
+    if (eaccess(TABLE_PATH, R_OK) != 0)
+        return errno != ENOENT
+                   ? refused("the SMM driver")
+                   : kw_fail(KW_ERROR_CONFIG,
+                             "this machine's firmware has no Keyward SMM driver: there is "
+                             "no " TABLE_PATH
+                             "; add the driver to the firmware, or choose another backend");
+    kw_status status = kw_file_read(TABLE_PATH, &bytes);
+    *table = (kw_smm_table){0};
+    if (status == KW_OK && bytes.size >= sizeof(*table))
+        memcpy(table, bytes.data, sizeof(*table));
+    if (status == KW_OK &&
+        (table->version != KW_SMM_VERSION || table->size != sizeof(kw_smm_mailslot)))
+        status = kw_fail(KW_ERROR_UNSUPPORTED,
+                         "the SMM driver's mailslot has version %u, and this Keyward knows version "
+                         "%d; upgrade the older one",
+                         table->version, KW_SMM_VERSION);
+    kw_buffer_free(&bytes);
+    return status;
+}
+
+static kw_status map_mailslot(uint64_t address, kw_smm_mailslot **mailslot)
+{
+    int memory = open("/dev/mem", O_RDWR | O_CLOEXEC);
+
+    if (memory < 0)
+        return refused("/dev/mem");
+    void *mapping =
+        mmap(NULL, sizeof(**mailslot), PROT_READ | PROT_WRITE, MAP_SHARED, memory, (off_t)address);
+    kw_status status = mapping != MAP_FAILED ? KW_OK : refused("the mailslot in /dev/mem");
+    if (status == KW_OK)
+        *mailslot = mapping;
+    close(memory);
+    return status;
+}
+
+/* Priority inheritance makes the kernel hand the lock to waiters in turn. */
+static void initialize_lock(lock_file *file)
+{
+    pthread_mutexattr_t attributes;
+
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    pthread_mutexattr_setprotocol(&attributes, PTHREAD_PRIO_INHERIT);
+    file->ready = pthread_mutex_init(&file->mutex, &attributes) == 0;
+    pthread_mutexattr_destroy(&attributes);
+}
+
+/* A mapped mutex and not a file lock, which would be lost with its descriptor or shared by a fork.
+ */
+static kw_status map_lock(pthread_mutex_t **lock)
+{
+    int descriptor = open(LOCK_PATH, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    lock_file *file = MAP_FAILED;
+
+    if (descriptor < 0)
+        return refused(LOCK_PATH);
+    if (TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX)) == 0 &&
+        ftruncate(descriptor, sizeof(*file)) == 0)
+        file = mmap(NULL, sizeof(*file), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    kw_status status = file != MAP_FAILED ? KW_OK : refused(LOCK_PATH);
+    if (file != MAP_FAILED) {
+        if (!file->ready)
+            initialize_lock(file);
+        *lock = &file->mutex;
+    }
+    /* The mapping keeps the file open, and with it the flock. */
+    flock(descriptor, LOCK_UN);
+    close(descriptor);
+    return status;
+}
+
+static kw_status gain_port(void)
+{
+    has_port = has_port || ioperm(KW_SMM_PORT, 1, 1) == 0;
+    return has_port ? KW_OK : refused("the SMI port");
+}
+
+static void release(kw_smm_access *access)
+{
+    if (access->mailslot != NULL)
+        munmap(access->mailslot, sizeof(*access->mailslot));
+    if (access->lock != NULL)
+        munmap(access->lock, sizeof(lock_file));
+    free(access);
+}
+
+static kw_status grant(void)
+{
+    kw_smm_access *access = calloc(1, sizeof(*access));
+    kw_smm_access *none = NULL;
+    kw_smm_table table = {0};
+
+    if (access == NULL)
+        return kw_fail_memory();
+    access->port_is_inherited = __libc_single_threaded;
+    kw_status status = read_table(&table);
+    if (status == KW_OK)
+        status = map_mailslot(table.address, &access->mailslot);
+    if (status == KW_OK)
+        status = map_lock(&access->lock);
+    if (status == KW_OK)
+        status = gain_port();
+    if (status != KW_OK || !atomic_compare_exchange_strong(&granted, &none, access))
+        release(access);
+    return status;
+}
+
+kw_status kw_smm_access_get(const kw_smm_access **access)
+{
+    kw_status status = granted != NULL ? KW_OK : grant();
+
+    *access = granted;
+    return status != KW_OK || (*access)->port_is_inherited ? status : gain_port();
+}

@@ -1,0 +1,21 @@
+/* Finding the driver, and gaining access to its mailslot and to the port that raises an SMI. */
+#ifndef KW_BACKENDS_SMM_ACCESS_H
+#define KW_BACKENDS_SMM_ACCESS_H
+
+#include "backends/smm/mailslot.h"
+#include "core/status.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+
+/* Lasts as long as the process, and holds no descriptor. */
+typedef struct kw_smm_access {
+    kw_smm_mailslot *mailslot;
+    pthread_mutex_t *lock;  /* robust, and shared by every process */
+    bool port_is_inherited; /* by every thread, since there was only one when it was granted */
+} kw_smm_access;
+
+/* Thread-safe. Touches neither memory nor the port unless the driver's ACPI table is there. */
+kw_status kw_smm_access_get(const kw_smm_access **access);
+
+#endif

@@ -1,0 +1,25 @@
+/* Between OpenSSL's keys and requests and the driver's fixed fields. Needs no driver. */
+#ifndef KW_BACKENDS_SMM_CONVERT_H
+#define KW_BACKENDS_SMM_CONVERT_H
+
+#include "backends/smm/mailslot.h"
+#include "core/key_type.h"
+
+/* KW_ERROR_KEY_TYPE, by name, for a type that the driver lacks. */
+kw_status kw_smm_type_of(const kw_key_spec *spec, uint32_t *type);
+
+/* Fills in `data` and `data_size` for an import. */
+kw_status kw_smm_put_key(const EVP_PKEY *key, kw_smm_message *message);
+
+/* Fills in `operation`, `data` and `data_size`. */
+kw_status kw_smm_put_request(const EVP_PKEY *public, const kw_key_type *type,
+                             const kw_request *request, kw_smm_message *message);
+
+kw_status kw_smm_take_result(const EVP_PKEY *public, const kw_key_type *type,
+                             const kw_request *request, const kw_smm_message *reply,
+                             kw_buffer *result);
+
+/* The driver's verdict, as ours. */
+kw_status kw_smm_status_of(const kw_smm_message *reply);
+
+#endif

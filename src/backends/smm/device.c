@@ -1,0 +1,135 @@
+#include "backends/smm/device.h"
+
+#include "backends/smm/access.h"
+#include "core/clock.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/io.h>
+
+#define RING_AGAIN_MS 100
+
+static kw_status timed_out(const char *who)
+{
+    return kw_fail(KW_ERROR_TIMEOUT,
+                   "timeout: %s did not answer in time; check for a stopped "
+                   "process that uses the mailslot, or raise `timeout_ms`",
+                   who);
+}
+
+/* The SMI arrives some instructions after the write to the port. */
+static kw_status wait_for_driver(kw_smm_mailslot *mailslot, int64_t deadline)
+{
+    int64_t ring_at = 0;
+
+    while (__atomic_load_n(&mailslot->doorbell, __ATOMIC_ACQUIRE) == KW_SMM_RUNG) {
+        int64_t now = kw_clock_now();
+
+        if (ring_at != 0 && now >= deadline &&
+            __atomic_load_n(&mailslot->doorbell, __ATOMIC_ACQUIRE) == KW_SMM_RUNG)
+            return timed_out("the SMM driver");
+        if (now >= ring_at) {
+            outb(KW_SMM_PORT_VALUE, KW_SMM_PORT);
+            ring_at = now + RING_AGAIN_MS;
+        } else {
+            sched_yield();
+        }
+    }
+    return KW_OK;
+}
+
+static void wipe_everything(kw_smm_mailslot *mailslot)
+{
+    __atomic_store_n(&mailslot->doorbell, 0, __ATOMIC_RELEASE);
+    explicit_bzero(mailslot->messages, sizeof(mailslot->messages));
+}
+
+static kw_status take_turn(const kw_smm_access *access, int timeout_ms)
+{
+    struct timespec until;
+
+    clock_gettime(CLOCK_REALTIME, &until);
+    int64_t nanoseconds = until.tv_nsec + (int64_t)timeout_ms * 1000000;
+    until.tv_sec += nanoseconds / 1000000000;
+    until.tv_nsec = nanoseconds % 1000000000;
+
+    int error = pthread_mutex_timedlock(access->lock, &until);
+    if (error == EOWNERDEAD) {
+        /* Its owner died with a request or a reply in the mailslot, which is not for us to see. */
+        (void)wait_for_driver(access->mailslot, kw_clock_now() + timeout_ms);
+        wipe_everything(access->mailslot);
+        error = pthread_mutex_consistent(access->lock);
+    }
+    if (error == ETIMEDOUT)
+        return timed_out("another user of the SMM driver");
+    errno = error;
+    return error == 0 ? KW_OK : kw_fail(KW_ERROR_INTERNAL, "cannot lock the mailslot: %m");
+}
+
+/* Other processes can write to the mailslot, so the sizes are checked in our copy. */
+static bool take_reply(kw_smm_message *slot, kw_smm_message *reply)
+{
+    explicit_bzero(reply->data, reply->data_size);
+    memcpy(reply, slot, KW_SMM_HEAD_SIZE);
+    __asm__ volatile("" : : : "memory");
+    if (reply->data_size > KW_SMM_RSA_SIZE || reply->blob_size > KW_SMM_BLOB_SIZE) {
+        reply->data_size = 0;
+        return false;
+    }
+    memcpy(reply->data, slot->data, reply->data_size);
+    explicit_bzero(slot, KW_SMM_HEAD_SIZE + reply->data_size);
+    return true;
+}
+
+static kw_status exchange(kw_smm_mailslot *mailslot, kw_smm_message *const *messages, size_t count,
+                          int timeout_ms, size_t *answered)
+{
+    for (size_t i = 0; i < count; i++)
+        memcpy(&mailslot->messages[i], messages[i], KW_SMM_HEAD_SIZE + messages[i]->data_size);
+    mailslot->count = (uint32_t)count;
+    __atomic_store_n(&mailslot->doorbell, KW_SMM_RUNG, __ATOMIC_SEQ_CST);
+
+    kw_status status = wait_for_driver(mailslot, kw_clock_now() + timeout_ms);
+    if (status != KW_OK)
+        return status;
+    *answered = __atomic_load_n(&mailslot->count, __ATOMIC_RELAXED);
+    bool sound = *answered > 0 && *answered <= count;
+    for (size_t i = 0; sound && i < count; i++) {
+        if (i < *answered)
+            sound = take_reply(&mailslot->messages[i], messages[i]);
+        else
+            explicit_bzero(&mailslot->messages[i], KW_SMM_HEAD_SIZE + messages[i]->data_size);
+    }
+    return sound ? KW_OK
+                 : kw_fail(KW_ERROR_INTERNAL, "another program wrote to the mailslot out of turn");
+}
+
+kw_status kw_smm_exchange(kw_smm_message *const *messages, size_t count, int timeout_ms,
+                          size_t *answered)
+{
+    const kw_smm_access *access = NULL;
+    kw_status status = kw_smm_access_get(&access);
+
+    if (status == KW_OK)
+        status = take_turn(access, timeout_ms);
+    if (status != KW_OK)
+        return status;
+    status = exchange(access->mailslot, messages, count, timeout_ms, answered);
+    if (status != KW_OK)
+        wipe_everything(access->mailslot);
+    pthread_mutex_unlock(access->lock);
+    return status;
+}
+
+kw_status kw_smm_read_counts(uint64_t *interrupts, uint64_t *operations)
+{
+    const kw_smm_access *access = NULL;
+    kw_status status = kw_smm_access_get(&access);
+
+    if (status == KW_OK) {
+        *interrupts = __atomic_load_n(&access->mailslot->interrupts, __ATOMIC_RELAXED);
+        *operations = __atomic_load_n(&access->mailslot->operations, __ATOMIC_RELAXED);
+    }
+    return status;
+}

@@ -1,0 +1,14 @@
+/* What the driver needs of the processor. */
+#ifndef KW_SMM_CPU_H
+#define KW_SMM_CPU_H
+
+/* Applies the image's own relocations. Nothing that holds an address works until it has run. */
+void kw_cpu_relocate(void);
+
+/*
+ * Runs a function on a stack of our own, since the firmware's is small, and wipes that afterwards.
+ * Anything that calls BearSSL or libsodium must run this way.
+ */
+void kw_cpu_run(void (*function)(void));
+
+#endif

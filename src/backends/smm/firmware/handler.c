@@ -1,0 +1,173 @@
+/* The privilege boundary. Nothing in the mailslot is read twice, or used before it is in SMRAM. */
+#include "handler.h"
+
+#include "algorithms.h"
+#include "vault.h"
+
+#include <string.h>
+
+/* An SMI stops every CPU, so no request is started once this much work is done. P-256 costs 1. */
+#define BUDGET 8
+#define GENERATION_TRIES 4
+
+static kw_smm_message message;
+static kw_smm_key key;
+static uint64_t interrupts;
+static uint64_t operations;
+
+/* The barriers keep the compiler from going back to the mailslot for a value that we have copied.
+ */
+static void copy(volatile void *to, const volatile void *from, size_t size)
+{
+    __asm__ volatile("lfence" : : : "memory");
+    memcpy((void *)to, (const void *)from, size);
+    __asm__ volatile("" : : : "memory");
+}
+
+static kw_smm_status describe(void)
+{
+    kw_smm_description description = {0};
+    kw_smm_status status = kw_vault_describe(&description);
+
+    memcpy(message.data, &description, sizeof(description));
+    message.data_size = sizeof(description);
+    return status;
+}
+
+static kw_smm_status give_new_key(const kw_algorithm *algorithm)
+{
+    memcpy(message.data, key.curve.point, algorithm->point_size);
+    message.data_size = (uint32_t)algorithm->point_size;
+    message.fresh = 1;
+    return kw_vault_seal(&key, &message);
+}
+
+static kw_smm_status generate(void)
+{
+    const kw_algorithm *algorithm = kw_algorithm_of(message.type);
+
+    if (algorithm == NULL || algorithm->secret_size == 0)
+        return KW_SMM_BAD_REQUEST;
+    key.type = message.type;
+    /* A random P-256 scalar is out of range once in four billion times. */
+    for (int i = 0; i < GENERATION_TRIES; i++) {
+        if (kw_vault_random(key.curve.secret, algorithm->secret_size) &&
+            algorithm->accept(&key) == KW_SMM_OK)
+            return give_new_key(algorithm);
+    }
+    return KW_SMM_FAULT;
+}
+
+static kw_smm_status import(void)
+{
+    if (message.data_size != sizeof(key))
+        return KW_SMM_BAD_REQUEST;
+    memcpy(&key, message.data, sizeof(key));
+
+    const kw_algorithm *algorithm = kw_algorithm_of(key.type);
+    kw_smm_status status = algorithm != NULL ? algorithm->accept(&key) : KW_SMM_BAD_REQUEST;
+    return status == KW_SMM_OK ? give_new_key(algorithm) : status;
+}
+
+/* Only a fresh key: a sealed one must not get another binding. */
+static kw_smm_status seal(void)
+{
+    kw_smm_status status = message.fresh ? kw_vault_open(&message, &key) : KW_SMM_BAD_REQUEST;
+
+    message.fresh = 0;
+    message.data_size = 0;
+    return status == KW_SMM_OK ? kw_vault_seal(&key, &message) : status;
+}
+
+static kw_smm_status use_key(void)
+{
+    kw_smm_status status = kw_vault_open(&message, &key);
+
+    if (status != KW_SMM_OK)
+        return status;
+    message.blob_size = 0;
+    if (message.operation == KW_SMM_OPEN) {
+        message.data_size = 0;
+        return KW_SMM_OK;
+    }
+    const kw_algorithm *algorithm = kw_algorithm_of(key.type);
+    if (algorithm == NULL)
+        return KW_SMM_FAULT;
+    kw_algorithm_step *step = message.operation == KW_SMM_SIGN     ? algorithm->sign
+                              : message.operation == KW_SMM_DERIVE ? algorithm->derive
+                                                                   : algorithm->rsa;
+    return step != NULL ? step(&key, &message) : KW_SMM_BAD_REQUEST;
+}
+
+static kw_smm_status dispatch(void)
+{
+    switch (message.operation) {
+    case KW_SMM_DESCRIBE:
+        message.blob_size = 0;
+        return describe();
+    case KW_SMM_GENERATE:
+        return generate();
+    case KW_SMM_IMPORT:
+        return import();
+    case KW_SMM_SEAL:
+        return seal();
+    case KW_SMM_OPEN:
+    case KW_SMM_SIGN:
+    case KW_SMM_DERIVE:
+    case KW_SMM_RSA:
+        return use_key();
+    default:
+        return KW_SMM_BAD_REQUEST;
+    }
+}
+
+static unsigned cost_of_key(void)
+{
+    static const uint8_t zeros[KW_SMM_RSA_SIZE / 2];
+
+    if (key.type == KW_SMM_RSA_KEY)
+        return memcmp(key.rsa.n, zeros, sizeof(zeros)) == 0 ? 2 : BUDGET;
+    return key.type == KW_SMM_P384 ? 2 : 1;
+}
+
+/* Returns what it cost. Only the bytes of a good result leave SMRAM; the rest of the slot is wiped.
+ */
+static unsigned answer(volatile kw_smm_message *slot)
+{
+    kw_smm_status status = KW_SMM_BAD_REQUEST;
+
+    copy(&message, slot, KW_SMM_HEAD_SIZE);
+    size_t size = message.data_size <= KW_SMM_DATA_SIZE ? message.data_size : KW_SMM_DATA_SIZE;
+    copy(message.data, slot->data, size);
+    kw_vault_wipe((void *)slot, KW_SMM_HEAD_SIZE + size);
+    if (message.data_size == size && message.blob_size <= KW_SMM_BLOB_SIZE)
+        status = dispatch();
+    if (status == KW_SMM_OK) {
+        slot->blob_size = message.blob_size;
+        slot->data_size = message.data_size;
+        copy(slot->blob, message.blob, message.blob_size);
+        copy(slot->data, message.data, message.data_size);
+    }
+    slot->status = status;
+
+    unsigned cost = cost_of_key();
+    kw_vault_wipe(&key, sizeof(key));
+    /* No result is longer than an RSA block. */
+    kw_vault_wipe(&message, KW_SMM_HEAD_SIZE + (size > KW_SMM_RSA_SIZE ? size : KW_SMM_RSA_SIZE));
+    return cost;
+}
+
+void kw_smm_serve(volatile kw_smm_mailslot *mailslot)
+{
+    uint32_t count = mailslot->count;
+    uint32_t done = 0;
+
+    for (unsigned spent = 0; done < count && done < KW_SMM_BATCH && spent < BUDGET; done++)
+        spent += answer(&mailslot->messages[done]);
+    interrupts++;
+    operations += done;
+    mailslot->count = done;
+    mailslot->interrupts = interrupts;
+    mailslot->operations = operations;
+    __atomic_store_n(&mailslot->doorbell, 0, __ATOMIC_RELEASE);
+}

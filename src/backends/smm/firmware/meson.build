@@ -1,0 +1,55 @@
+# The driver's request handling, which the tests also build for the host.
+smm_handler_sources = files('algorithms.c', 'handler.c', 'vault.c')
+
+smm_objects = static_library(
+  'smm_driver',
+  smm_handler_sources,
+  'cpu.c',
+  'entry.c',
+  'shims.c',
+  'tpm_root.c',
+  include_directories: source_root,
+  c_args: [
+    '-isystem' + efi_headers,
+    '-isystem' + efi_headers / 'x86_64',
+    '-DGNU_EFI_USE_MS_ABI',
+    '-U_FORTIFY_SOURCE',
+    '-O2',
+    '-ffreestanding',
+    '-fpie',
+    '-fno-stack-protector',
+    '-fcf-protection=none',
+    '-march=x86-64',
+    '-mno-avx',
+    '-mno-red-zone',
+  ],
+  pic: false,
+  override_options: ['b_sanitize=none', 'b_coverage=false', 'b_lto=false'],
+)
+
+smm_elf = custom_target(
+  output: 'keyward-smm.elf',
+  input: ['link.ld', smm_objects],
+  command: [
+    find_program('ld'),
+    ['-pie', '--no-dynamic-linker', '-z', 'text', '-z', 'noexecstack', '--gc-sections'],
+    ['--no-warn-rwx-segments', '-T', '@INPUT0@', '-o', '@OUTPUT@'],
+    ['--whole-archive', '@INPUT1@', '--no-whole-archive'],
+    smm_archives,
+  ],
+)
+
+# Subsystem 11 is a boot service driver.
+smm_driver = custom_target(
+  output: 'keyward-smm.efi',
+  input: smm_elf,
+  command: [
+    find_program('objcopy'),
+    ['-j', '.text', '-j', '.data', '-j', '.rela', '-j', '.reloc', '--strip-all'],
+    ['-O', 'pei-x86-64', '--subsystem', '11', '--image-base', '0'],
+    ['--section-alignment', '4096', '--file-alignment', '4096'],
+    ['@INPUT@', '@OUTPUT@'],
+  ],
+  install: true,
+  install_dir: get_option('datadir') / 'keyward',
+)

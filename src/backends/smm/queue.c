@@ -1,0 +1,119 @@
+/* The thread at the head of the line serves it, as far as one SMI goes. There is no other thread.
+ */
+#include "backends/smm/queue.h"
+
+#include "backends/smm/device.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <sys/queue.h>
+#include <time.h>
+
+#define SECOND 1000000000
+#define LONGEST_GATHERING 20000000
+
+typedef struct ticket {
+    TAILQ_ENTRY(ticket) link;
+    kw_smm_message *message;
+    pthread_cond_t called;
+    bool answered;
+    kw_status status;
+    char reason[KW_MESSAGE_SIZE];
+} ticket;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static TAILQ_HEAD(, ticket) line = TAILQ_HEAD_INITIALIZER(line);
+static size_t waiting;
+/* Who sent the latest requests, and how long the latest SMI took, in nanoseconds. */
+static pthread_t recent[KW_SMM_BATCH];
+static unsigned next_recent;
+static int64_t latest_duration;
+
+static int64_t now(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+static size_t count_recent_senders(void)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < KW_SMM_BATCH; i++) {
+        bool repeated = recent[i] == 0;
+        for (size_t earlier = 0; earlier < i; earlier++)
+            repeated |= pthread_equal(recent[earlier], recent[i]);
+        count += !repeated;
+    }
+    return count;
+}
+
+/*
+ * No client runs during an SMI, so the line is short after one. If others have been sending, give
+ * them as long as that SMI took. A lone client never waits.
+ */
+static void gather(ticket *head)
+{
+    int64_t deadline =
+        now() + (latest_duration < LONGEST_GATHERING ? latest_duration : LONGEST_GATHERING);
+    struct timespec until = {.tv_sec = deadline / SECOND, .tv_nsec = deadline % SECOND};
+
+    while (waiting < count_recent_senders() &&
+           pthread_cond_clockwait(&head->called, &lock, CLOCK_MONOTONIC, &until) == 0)
+        continue;
+}
+
+/* Needs the lock, and lets go of it during the SMI. The head stays in line, so nobody else serves.
+ */
+static void serve(ticket *head, int timeout_ms)
+{
+    kw_smm_message *messages[KW_SMM_BATCH];
+    size_t count = 0;
+    size_t answered = 0;
+
+    gather(head);
+    for (ticket *each = head; each != NULL && count < KW_SMM_BATCH; each = TAILQ_NEXT(each, link))
+        messages[count++] = each->message;
+    pthread_mutex_unlock(&lock);
+    int64_t start = now();
+    kw_status status = kw_smm_exchange(messages, count, timeout_ms, &answered);
+    pthread_mutex_lock(&lock);
+    latest_duration = now() - start;
+
+    for (size_t i = 0; i < (status == KW_OK ? answered : count); i++) {
+        ticket *first = TAILQ_FIRST(&line);
+
+        TAILQ_REMOVE(&line, first, link);
+        waiting--;
+        first->answered = true;
+        first->status = status;
+        if (status != KW_OK)
+            snprintf(first->reason, sizeof(first->reason), "%s", kw_error_message());
+        pthread_cond_signal(&first->called);
+    }
+    if (!TAILQ_EMPTY(&line))
+        pthread_cond_signal(&TAILQ_FIRST(&line)->called);
+}
+
+kw_status kw_smm_queue_submit(kw_smm_message *message, int timeout_ms)
+{
+    ticket self = {.message = message, .called = PTHREAD_COND_INITIALIZER};
+
+    pthread_mutex_lock(&lock);
+    recent[next_recent++ % KW_SMM_BATCH] = pthread_self();
+    TAILQ_INSERT_TAIL(&line, &self, link);
+    waiting++;
+    pthread_cond_signal(&TAILQ_FIRST(&line)->called);
+    while (!self.answered) {
+        if (TAILQ_FIRST(&line) == &self)
+            serve(&self, timeout_ms);
+        else
+            pthread_cond_wait(&self.called, &lock);
+    }
+    pthread_mutex_unlock(&lock);
+    pthread_cond_destroy(&self.called);
+    return self.status == KW_OK ? KW_OK : kw_fail(self.status, "%s", self.reason);
+}
