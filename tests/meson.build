@@ -1,5 +1,6 @@
 check = dependency('check', required: get_option('tests'))
 if check.found()
+  subdir('fuzz')
   subdir('unit')
   subdir('programs')
 endif

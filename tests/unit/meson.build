@@ -1,11 +1,15 @@
-unit = executable(
-  'unit',
+unit_sources = files(
   'main.c',
   'test_bytes.c',
   'test_channel.c',
   'test_keyfile.c',
   'test_log.c',
   'test_message.c',
-  dependencies: [backends_dep, check],
 )
-test('unit', unit, timeout: 600)
+unit_dependencies = [backends_dep, check]
+if with_smm
+  unit_sources += files('test_smm_handler.c') + smm_handler_sources
+  unit_dependencies += smm_libraries
+endif
+
+test('unit', executable('unit', unit_sources, dependencies: unit_dependencies), timeout: 600)

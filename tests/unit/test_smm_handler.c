@@ -1,0 +1,233 @@
+/* The SMM driver's request handling, built for the host. */
+#include "unit.h"
+
+#include "backends/smm/convert.h"
+#include "backends/smm/firmware/handler.h"
+
+#include <openssl/rand.h>
+#include <stdlib.h>
+
+/* The linker's names for the ends of the static data, which here stands for SMRAM. */
+extern uint8_t edata[], end[];
+
+static const uint8_t root[KW_SMM_ROOT_SIZE] = "a root that protects nothing....";
+static kw_smm_mailslot *mailslot;
+static bool entropy_fails;
+
+bool kw_smm_entropy(uint8_t *bytes, size_t size)
+{
+    return !entropy_fails && RAND_bytes(bytes, (int)size) == 1;
+}
+
+static kw_smm_message *start(void)
+{
+    mailslot = calloc(1, sizeof(*mailslot));
+    ck_assert(mailslot != NULL && kw_smm_start(root));
+    return calloc(1, sizeof(kw_smm_message));
+}
+
+static uint32_t submit(const kw_smm_message *request)
+{
+    mailslot->messages[0] = *request;
+    mailslot->count = 1;
+    mailslot->doorbell = KW_SMM_RUNG;
+    kw_smm_serve(mailslot);
+    ck_assert_uint_eq(mailslot->doorbell, 0);
+    return mailslot->messages[0].status;
+}
+
+static void take_blob(kw_smm_message *message)
+{
+    message->blob_size = mailslot->messages[0].blob_size;
+    memcpy(message->blob, mailslot->messages[0].blob, message->blob_size);
+}
+
+static void put_new_key(kw_smm_message *message, const char *type, kw_smm_key *numbers)
+{
+    kw_key_spec spec;
+    EVP_PKEY *key = NULL;
+
+    assert_ok(kw_key_spec_parse(type, &spec));
+    assert_ok(kw_key_spec_generate(&spec, &key));
+    assert_ok(kw_smm_put_key(key, message));
+    message->operation = KW_SMM_IMPORT;
+    memcpy(numbers, message->data, sizeof(*numbers));
+    EVP_PKEY_free(key);
+}
+
+/* Leaves `message` as a request to sign with a new sealed key. */
+static void prepare_signing(kw_smm_message *message, const char *type, kw_smm_key *numbers)
+{
+    put_new_key(message, type, numbers);
+    ck_assert_uint_eq(submit(message), KW_SMM_OK);
+    *message = (kw_smm_message){.operation = KW_SMM_SEAL, .fresh = 1, .binding = {7}};
+    take_blob(message);
+    ck_assert_uint_eq(submit(message), KW_SMM_OK);
+    take_blob(message);
+    message->fresh = 0;
+    message->operation = numbers->type == KW_SMM_RSA_KEY ? KW_SMM_RSA : KW_SMM_SIGN;
+    message->data_size = numbers->type == KW_SMM_RSA_KEY ? 256 : 32;
+    message->data[1] = 1;
+}
+
+__attribute__((no_sanitize("address"))) static uint8_t *find_in_smram(const uint8_t *wanted)
+{
+    for (uint8_t *at = edata; at + 32 <= end; at++) {
+        size_t same = 0;
+        while (same < 32 && at[same] == wanted[same])
+            same++;
+        if (same == 32)
+            return at;
+    }
+    return NULL;
+}
+
+START_TEST(an_import_leaves_the_key_neither_in_the_mailslot_nor_in_the_driver)
+{
+    kw_smm_message *message = start();
+    kw_smm_key key;
+
+    put_new_key(message, "p256", &key);
+    ck_assert_ptr_nonnull(memmem(message, sizeof(*message), key.curve.secret, 32));
+    ck_assert_uint_eq(submit(message), KW_SMM_OK);
+    ck_assert_ptr_null(memmem(mailslot, sizeof(*mailslot), key.curve.secret, 32));
+    ck_assert_ptr_null(find_in_smram(key.curve.secret));
+    free(message);
+}
+END_TEST
+
+START_TEST(a_flipped_bit_in_a_cached_key_does_not_reach_a_signature)
+{
+    kw_smm_message *message = start();
+    uint8_t expected[64];
+    kw_smm_key key;
+
+    prepare_signing(message, "p256", &key);
+    ck_assert_uint_eq(submit(message), KW_SMM_OK);
+    memcpy(expected, mailslot->messages[0].data, sizeof(expected));
+    uint8_t *cached = find_in_smram(key.curve.secret);
+    ck_assert_ptr_nonnull(cached);
+    cached[5] ^= 4;
+    ck_assert_uint_eq(submit(message), KW_SMM_OK);
+    ck_assert_mem_eq(mailslot->messages[0].data, expected, sizeof(expected));
+    free(message);
+}
+END_TEST
+
+START_TEST(with_a_flipped_bit_in_the_root_nothing_is_sealed)
+{
+    kw_smm_message *message = start();
+    uint8_t *kept = find_in_smram(root);
+
+    *message = (kw_smm_message){.operation = KW_SMM_GENERATE, .type = KW_SMM_X25519};
+    ck_assert_uint_eq(submit(message), KW_SMM_OK);
+    *message = (kw_smm_message){.operation = KW_SMM_SEAL, .fresh = 1};
+    take_blob(message);
+    ck_assert_ptr_nonnull(kept);
+    kept[0] ^= 1;
+    ck_assert_uint_eq(submit(message), KW_SMM_FAULT);
+    ck_assert_uint_eq(mailslot->messages[0].blob_size, 0);
+    free(message);
+}
+END_TEST
+
+START_TEST(a_blob_opens_only_whole_with_its_binding_under_its_root)
+{
+    kw_smm_message *message = start();
+    kw_smm_key key;
+
+    prepare_signing(message, "ed25519", &key);
+    message->operation = KW_SMM_OPEN;
+    ck_assert_uint_eq(submit(message), KW_SMM_OK);
+    for (size_t i = 0; i < sizeof(message->binding) + message->blob_size; i++) {
+        uint8_t *byte = (uint8_t *)message + offsetof(kw_smm_message, binding) + i;
+        *byte ^= 1;
+        ck_assert_uint_eq(submit(message), KW_SMM_BAD_BLOB);
+        *byte ^= 1;
+    }
+    ck_assert(kw_smm_start(NULL));
+    ck_assert_uint_eq(submit(message), KW_SMM_BAD_BLOB);
+    ck_assert(kw_smm_start(root));
+    ck_assert_uint_eq(submit(message), KW_SMM_OK);
+    message->operation = KW_SMM_SEAL;
+    ck_assert_uint_eq(submit(message), KW_SMM_BAD_REQUEST);
+    free(message);
+}
+END_TEST
+
+START_TEST(a_scalar_out_of_range_and_a_point_off_the_curve_are_refused)
+{
+    kw_smm_message *message = start();
+    kw_smm_key key;
+
+    prepare_signing(message, _i == 0 ? "p256" : "p384", &key);
+    message->operation = KW_SMM_DERIVE;
+    message->data_size = _i == 0 ? 65 : 97;
+    message->data[0] = 4;
+    ck_assert_uint_eq(submit(message), KW_SMM_BAD_POINT);
+    for (int fill = 0; fill <= 0xff; fill += 0xff) {
+        memset(key.curve.secret, fill, sizeof(key.curve.secret));
+        *message = (kw_smm_message){.operation = KW_SMM_IMPORT, .data_size = sizeof(key)};
+        memcpy(message->data, &key, sizeof(key));
+        ck_assert_uint_eq(submit(message), KW_SMM_BAD_KEY);
+    }
+    free(message);
+}
+END_TEST
+
+START_TEST(an_rsa_key_with_any_wrong_number_is_refused)
+{
+    kw_smm_message *message = start();
+    kw_smm_key key;
+
+    put_new_key(message, "rsa2048", &key);
+    ck_assert_uint_eq(submit(message), KW_SMM_OK);
+    for (size_t last = offsetof(kw_smm_key, rsa.p) - 1; last < sizeof(key);
+         last += sizeof(key.rsa.p)) {
+        message->data[last] ^= 2;
+        ck_assert_uint_eq(submit(message), KW_SMM_BAD_KEY);
+        message->data[last] ^= 2;
+    }
+    free(message);
+}
+END_TEST
+
+START_TEST(one_smi_does_a_bounded_amount_of_work)
+{
+    kw_smm_message *message = start();
+    kw_smm_key key;
+
+    prepare_signing(message, _i == 0 ? "p256" : "rsa2048", &key);
+    for (size_t i = 0; i < KW_SMM_BATCH; i++)
+        mailslot->messages[i] = *message;
+    mailslot->count = UINT32_MAX;
+    kw_smm_serve(mailslot);
+    ck_assert_uint_eq(mailslot->count, _i == 0 ? 8 : 4);
+    ck_assert_uint_eq(mailslot->messages[mailslot->count - 1].status, KW_SMM_OK);
+    free(message);
+}
+END_TEST
+
+START_TEST(without_random_numbers_no_key_is_made)
+{
+    kw_smm_message *message = start();
+
+    *message = (kw_smm_message){.operation = KW_SMM_GENERATE, .type = KW_SMM_P256};
+    entropy_fails = true;
+    ck_assert_uint_eq(submit(message), KW_SMM_FAULT);
+    ck_assert(!kw_smm_start(root));
+    free(message);
+}
+END_TEST
+
+void add_smm_handler_tests(TCase *tests)
+{
+    tcase_add_test(tests, an_import_leaves_the_key_neither_in_the_mailslot_nor_in_the_driver);
+    tcase_add_test(tests, a_flipped_bit_in_a_cached_key_does_not_reach_a_signature);
+    tcase_add_test(tests, with_a_flipped_bit_in_the_root_nothing_is_sealed);
+    tcase_add_test(tests, a_blob_opens_only_whole_with_its_binding_under_its_root);
+    tcase_add_loop_test(tests, a_scalar_out_of_range_and_a_point_off_the_curve_are_refused, 0, 2);
+    tcase_add_test(tests, an_rsa_key_with_any_wrong_number_is_refused);
+    tcase_add_loop_test(tests, one_smi_does_a_bounded_amount_of_work, 0, 2);
+    tcase_add_test(tests, without_random_numbers_no_key_is_made);
+}
