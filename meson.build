@@ -67,6 +67,7 @@ keyd_dir = get_option('libexecdir') / 'keyward'
 subdir('src')
 subdir('keyd')
 subdir('cli')
+subdir('packaging')
 subdir('tests')
 
 summary({'tpm': with_tpm, 'smm': with_smm}, section: 'Optional backends', bool_yn: true)

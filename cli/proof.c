@@ -4,51 +4,67 @@
 
 #include <openssl/crypto.h>
 #include <openssl/rand.h>
-#include <openssl/sha.h>
+#include <openssl/rsa.h>
+#include <stdio.h>
 
-#define DIGEST "SHA256"
 #define SHARED_SECRET_LIMIT 128
 
-static kw_status check_signature(const kw_keyfile *file, const char *digest, kw_span message,
-                                 kw_span signature)
+/* An RSA-PSS key may be restricted to one digest and a least salt, so ask it how it signs. */
+static bool describe_pss(EVP_PKEY_CTX *verifier, const EVP_MD *digest, kw_request *request)
 {
-    kw_status status = KW_OK;
-    EVP_MD_CTX *verifier = EVP_MD_CTX_new();
+    int salt = 0;
 
-    if (verifier == NULL || EVP_DigestVerifyInit_ex(verifier, NULL, digest, kw_crypto_context(),
-                                                    NULL, file->public, NULL) != 1)
-        status = kw_fail_crypto(KW_ERROR_INTERNAL, "cannot verify a signature");
-    else if (EVP_DigestVerify(verifier, signature.data, signature.size, message.data,
-                              message.size) != 1)
-        status = kw_fail(KW_ERROR_DAMAGED, "its signature does not match the public key");
-    EVP_MD_CTX_free(verifier);
-    return status;
+    if (EVP_PKEY_CTX_get_rsa_pss_saltlen(verifier, &salt) != 1 ||
+        EVP_PKEY_CTX_get_rsa_mgf1_md_name(verifier, request->mgf1_digest, KW_DIGEST_NAME_SIZE) != 1)
+        return false;
+    request->padding = KW_PADDING_PSS;
+    request->salt_length = (uint64_t)(salt >= 0 ? salt : EVP_MD_get_size(digest));
+    return true;
+}
+
+/* Starts `verifier` in the key's usual way, and makes a request to match. */
+static bool describe_signature(const kw_keyfile *file, EVP_MD_CTX *verifier,
+                               uint8_t hash[EVP_MAX_MD_SIZE], kw_request *request)
+{
+    const kw_key_type *type = file->spec.type;
+    EVP_PKEY_CTX *context = NULL;
+    unsigned size = 0;
+
+    if (EVP_DigestVerifyInit_ex(verifier, &context, NULL, kw_crypto_context(), NULL, file->public,
+                                NULL) != 1)
+        return false;
+    if (type->signs_whole_message)
+        return true;
+    const EVP_MD *digest = EVP_MD_CTX_get0_md(verifier);
+    if (digest == NULL ||
+        !EVP_Digest(request->input.data, request->input.size, hash, &size, digest, NULL))
+        return false;
+    request->input = (kw_span){hash, size};
+    snprintf(request->digest, sizeof(request->digest), "%s", EVP_MD_get0_name(digest));
+    if (type->family == KW_FAMILY_RSA)
+        request->padding = KW_PADDING_PKCS1;
+    return !kw_key_type_is_pss_only(type) || describe_pss(context, digest, request);
 }
 
 static kw_status prove_by_signing(kw_key *key, const kw_keyfile *file)
 {
-    kw_family family = file->spec.type->family;
     uint8_t challenge[32];
-    uint8_t hash[SHA256_DIGEST_LENGTH];
-    const kw_span message = {challenge, sizeof(challenge)};
+    uint8_t hash[EVP_MAX_MD_SIZE];
+    kw_request request = {.operation = KW_SIGN, .input = {challenge, sizeof(challenge)}};
     kw_buffer signature = {0};
+    EVP_MD_CTX *verifier = EVP_MD_CTX_new();
+    kw_status status = KW_OK;
 
-    if (RAND_bytes_ex(kw_crypto_context(), challenge, sizeof(challenge), 0) != 1 ||
-        !EVP_Q_digest(kw_crypto_context(), DIGEST, NULL, challenge, sizeof(challenge), hash, NULL))
-        return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot make a message to sign");
-
-    const kw_request whole = {.operation = KW_SIGN, .input = message};
-    const kw_request hashed = {
-        .operation = KW_SIGN,
-        .input = {hash, sizeof(hash)},
-        .padding = family == KW_FAMILY_RSA ? KW_PADDING_PKCS1 : KW_PADDING_ABSENT,
-        .digest = DIGEST,
-    };
-    bool signs_whole = family == KW_FAMILY_ED25519;
-    kw_status status = kw_key_operate(key, signs_whole ? &whole : &hashed, &signature);
+    if (verifier == NULL ||
+        RAND_bytes_ex(kw_crypto_context(), challenge, sizeof(challenge), 0) != 1 ||
+        !describe_signature(file, verifier, hash, &request))
+        status = kw_fail_crypto(KW_ERROR_INTERNAL, "cannot make a message to sign");
     if (status == KW_OK)
-        status =
-            check_signature(file, signs_whole ? NULL : DIGEST, message, kw_buffer_span(&signature));
+        status = kw_key_operate(key, &request, &signature);
+    if (status == KW_OK && EVP_DigestVerify(verifier, signature.data, signature.size, challenge,
+                                            sizeof(challenge)) != 1)
+        status = kw_fail(KW_ERROR_DAMAGED, "its signature does not match the public key");
+    EVP_MD_CTX_free(verifier);
     kw_buffer_free(&signature);
     return status;
 }

@@ -1,5 +1,7 @@
 #include "listener.h"
 
+#include "systemd.h"
+
 #include "core/user.h"
 #include "protocol/channel.h"
 
@@ -111,7 +113,10 @@ kw_status kw_listener_open(const char *path, kw_listener *listener)
     char storage[PATH_SIZE];
 
     *listener = (kw_listener){.socket = -1, .lock = -1};
-    kw_status status = kw_channel_address(path, &listener->address);
+    kw_status status = kw_systemd_take_socket(&listener->socket);
+    if (status != KW_OK || listener->socket >= 0)
+        return status;
+    status = kw_channel_address(path, &listener->address);
     if (status != KW_OK)
         return status;
 
@@ -133,6 +138,7 @@ kw_status kw_listener_open(const char *path, kw_listener *listener)
 
 void kw_listener_close(kw_listener *listener)
 {
-    unlink(listener->address.sun_path);
+    if (listener->lock >= 0)
+        unlink(listener->address.sun_path);
     close_descriptors(listener);
 }

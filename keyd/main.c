@@ -2,6 +2,7 @@
 #include "listener.h"
 #include "private.h"
 #include "server.h"
+#include "systemd.h"
 
 #include "core/config.h"
 #include "core/crypto.h"
@@ -93,6 +94,7 @@ static kw_status serve(kw_service *service, const char *path)
     if (status != KW_OK)
         return status;
     fprintf(stderr, "keyd: listening on %s, for keys sealed to %s\n", path, holder);
+    kw_systemd_notify("READY=1");
     kw_server_run(service, listener.socket, stop);
     kw_listener_close(&listener);
     /* Threads that still run are using what an orderly exit would free. */

@@ -9,6 +9,7 @@ executable(
   'service.c',
   'session.c',
   'stats.c',
+  'systemd.c',
   dependencies: keyd_backends_dep,
   install: true,
   install_dir: keyd_dir,

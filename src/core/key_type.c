@@ -14,15 +14,20 @@
 #define DECRYPT (1U << KW_DECRYPT)
 #define DERIVE (1U << KW_DERIVE)
 
-#define TYPE_NAMES "p256, p384, p521, rsa2048 to rsa8192, ed25519 and x25519"
+#define TYPE_NAMES                                                                                 \
+    "p256, p384, p521, rsa2048 to rsa8192, ed25519, x25519, mldsa44, mldsa65 and mldsa87"
 
 static const kw_key_type types[] = {
-    {"p256", "EC", NID_X9_62_prime256v1, KW_FAMILY_EC, SIGN | DERIVE},
-    {"p384", "EC", NID_secp384r1, KW_FAMILY_EC, SIGN | DERIVE},
-    {"p521", "EC", NID_secp521r1, KW_FAMILY_EC, SIGN | DERIVE},
-    {"rsa", "RSA", NID_undef, KW_FAMILY_RSA, SIGN | DECRYPT},
-    {"ed25519", "ED25519", NID_undef, KW_FAMILY_ED25519, SIGN},
-    {"x25519", "X25519", NID_undef, KW_FAMILY_X25519, DERIVE},
+    {"p256", "EC", NID_X9_62_prime256v1, KW_FAMILY_EC, SIGN | DERIVE, false},
+    {"p384", "EC", NID_secp384r1, KW_FAMILY_EC, SIGN | DERIVE, false},
+    {"p521", "EC", NID_secp521r1, KW_FAMILY_EC, SIGN | DERIVE, false},
+    {"rsa", "RSA", NID_undef, KW_FAMILY_RSA, SIGN | DECRYPT, false},
+    {"rsapss", "RSA-PSS", NID_undef, KW_FAMILY_RSA, SIGN, false},
+    {"ed25519", "ED25519", NID_undef, KW_FAMILY_ED25519, SIGN, true},
+    {"x25519", "X25519", NID_undef, KW_FAMILY_X25519, DERIVE, false},
+    {"mldsa44", "ML-DSA-44", NID_undef, KW_FAMILY_ML_DSA, SIGN, true},
+    {"mldsa65", "ML-DSA-65", NID_undef, KW_FAMILY_ML_DSA, SIGN, true},
+    {"mldsa87", "ML-DSA-87", NID_undef, KW_FAMILY_ML_DSA, SIGN, true},
 };
 
 static kw_status refuse(const char *name)
@@ -42,6 +47,11 @@ const kw_key_type *kw_key_type_named(const char *name)
 bool kw_key_type_can(const kw_key_type *type, kw_operation operation)
 {
     return (type->operations & 1U << operation) != 0;
+}
+
+bool kw_key_type_is_pss_only(const kw_key_type *type)
+{
+    return type->family == KW_FAMILY_RSA && !kw_key_type_can(type, KW_DECRYPT);
 }
 
 kw_status kw_key_type_find(const char *algorithm, const char *group, const kw_key_type **type)
@@ -127,6 +137,13 @@ kw_status kw_key_spec_generate(const kw_key_spec *spec, EVP_PKEY **key)
     *key = NULL;
     if (status != KW_OK)
         return status;
+    /* A spec has no room for the restrictions that such a key is made for. */
+    if (kw_key_type_is_pss_only(spec->type))
+        return kw_fail(KW_ERROR_KEY_TYPE, "generating RSA-PSS keys is not supported; make the key "
+                                          "with OpenSSL alone, then use `keyward import`");
+    if (spec->type->family == KW_FAMILY_ML_DSA && OpenSSL_version_num() < 0x30500000L)
+        return kw_fail(KW_ERROR_KEY_TYPE, "%s keys are not supported before OpenSSL 3.5",
+                       spec->type->name);
     if (spec->type->family == KW_FAMILY_EC)
         *next++ = OSSL_PARAM_construct_utf8_string(OSSL_PKEY_PARAM_GROUP_NAME,
                                                    (char *)OBJ_nid2sn(spec->type->curve), 0);

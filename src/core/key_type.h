@@ -16,6 +16,7 @@ typedef enum kw_family {
     KW_FAMILY_RSA,
     KW_FAMILY_ED25519,
     KW_FAMILY_X25519,
+    KW_FAMILY_ML_DSA,
 } kw_family;
 
 typedef struct kw_key_type {
@@ -23,7 +24,8 @@ typedef struct kw_key_type {
     const char *algorithm; /* OpenSSL's name */
     int curve;             /* OpenSSL's NID, for KW_FAMILY_EC */
     kw_family family;
-    unsigned operations; /* a bit for each kw_operation */
+    unsigned operations;      /* a bit for each kw_operation */
+    bool signs_whole_message; /* rather than a digest */
 } kw_key_type;
 
 /* A type with its size. The numbers are for RSA; 0 selects the usual exponent, or two primes. */
@@ -37,6 +39,7 @@ typedef struct kw_key_spec {
 /* NULL if there is no such row. */
 const kw_key_type *kw_key_type_named(const char *name);
 bool kw_key_type_can(const kw_key_type *type, kw_operation operation);
+bool kw_key_type_is_pss_only(const kw_key_type *type);
 
 /* Between a spec and a name such as "p256" or "rsa2048". */
 kw_status kw_key_spec_parse(const char *name, kw_key_spec *spec);

@@ -28,7 +28,7 @@ typedef enum kw_padding {
  * Borrows its spans. Fields that do not apply are zero.
  *
  *               input                                  result
- *   KW_SIGN     the digest (Ed25519: the message)      the signature (ECDSA: in DER)
+ *   KW_SIGN     the digest (or the whole message)      the signature (ECDSA: in DER)
  *   KW_DECRYPT  the ciphertext                         the plaintext
  *   KW_DERIVE   the peer's point, as TLS encodes it    the raw shared secret
  */
@@ -43,19 +43,20 @@ typedef struct kw_request {
     uint64_t tls_client_version;
     uint64_t tls_negotiated_version;
     /* Choices that OpenSSL offers from version 3.2. A holder honours them or refuses. */
-    uint64_t nonce_type;                /* ECDSA: 1 for RFC 6979's, which needs `digest` */
+    uint64_t nonce_type; /* 1 for a deterministic signature; ECDSA's needs `digest` */
     char instance[KW_DIGEST_NAME_SIZE]; /* Ed25519: a variant from RFC 8032, by OpenSSL's name */
-    kw_span context;                    /* and its context string */
+    kw_span context;                    /* for those variants, and for ML-DSA */
     uint64_t explicit_rejection;        /* PKCS#1 v1.5 decryption: 1 to fail on bad padding */
 } kw_request;
 
 /* OpenSSL's names for those four, which the headers of 3.0 lack. */
 #define KW_PARAM_NONCE_TYPE "nonce-type"
+#define KW_PARAM_DETERMINISTIC "deterministic" /* the same for ML-DSA */
 #define KW_PARAM_INSTANCE "instance"
 #define KW_PARAM_CONTEXT "context-string"
 #define KW_PARAM_IMPLICIT_REJECTION "implicit-rejection"
 
-/* Whether it asks for deterministic ECDSA, or for another Ed25519 than the plain one. */
+/* Whether it asks for a deterministic signature, a context, or a variant of Ed25519. */
 bool kw_request_is_variant(const kw_request *request);
 
 const char *kw_operation_name(kw_operation operation);

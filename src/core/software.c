@@ -60,6 +60,7 @@ static const OSSL_PARAM *build(const kw_request *original, parameters *params)
     add_number(params, OSSL_ASYM_CIPHER_PARAM_TLS_NEGOTIATED_VERSION,
                &request->tls_negotiated_version);
     add_number(params, KW_PARAM_NONCE_TYPE, &request->nonce_type);
+    add_number(params, KW_PARAM_DETERMINISTIC, &request->nonce_type);
     add_name(params, KW_PARAM_INSTANCE, request->instance);
     add_bytes(params, KW_PARAM_CONTEXT, request->context);
     if (request->explicit_rejection != 0)
@@ -151,8 +152,8 @@ kw_status kw_software_operate(EVP_PKEY *key, const kw_key_type *type, const kw_r
     if (kw_request_is_variant(request) && OpenSSL_version_num() < 0x30200000L)
         return kw_fail(KW_ERROR_UNSUPPORTED, "deterministic ECDSA and Ed25519's variants need "
                                              "OpenSSL 3.2 or later in the key's holder");
-    kw_status status = type->family == KW_FAMILY_ED25519 ? sign_message(key, request, output, &size)
-                                                         : run(key, request, output, &size);
+    kw_status status = type->signs_whole_message ? sign_message(key, request, output, &size)
+                                                 : run(key, request, output, &size);
     if (status == KW_OK)
         result->size += size;
     return status;

@@ -3,12 +3,13 @@
 #define KW_PROVIDER_ALGORITHM_H
 
 #include <openssl/core.h>
+#include <openssl/opensslv.h>
 #include <stdbool.h>
 
 /*
  * ROW(identifier, name, OpenSSL's aliases, signature, key exchange, cipher).
  *
- * The rows from RSA-PSS on have no key type in the core. They are here so that in all-keys mode
+ * The rows from ED448 to SM2 have no key type in the core. They are here so that in all-keys mode
  * their private operations are refused, or logged, instead of running in software unnoticed.
  */
 #define KW_ALGORITHMS(ROW)                                                                         \
@@ -21,7 +22,17 @@
     ROW(x448, "X448", ":1.3.101.111", "", "X448", "")                                              \
     ROW(dh, "DH", ":dhKeyAgreement:1.2.840.113549.1.3.1", "", "DH", "")                            \
     ROW(dsa, "DSA", ":dsaEncryption:1.2.840.10040.4.1", "DSA", "", "")                             \
-    ROW(sm2, "SM2", ":1.2.156.10197.1.301", "SM2", "", "SM2")
+    ROW(sm2, "SM2", ":1.2.156.10197.1.301", "SM2", "", "SM2")                                      \
+    KW_NEWER_ALGORITHMS(ROW)
+
+#if OPENSSL_VERSION_PREREQ(3, 5)
+#define KW_NEWER_ALGORITHMS(ROW)                                                                   \
+    ROW(mldsa44, "ML-DSA-44", ":MLDSA44:2.16.840.1.101.3.4.3.17", "ML-DSA-44", "", "")             \
+    ROW(mldsa65, "ML-DSA-65", ":MLDSA65:2.16.840.1.101.3.4.3.18", "ML-DSA-65", "", "")             \
+    ROW(mldsa87, "ML-DSA-87", ":MLDSA87:2.16.840.1.101.3.4.3.19", "ML-DSA-87", "", "")
+#else
+#define KW_NEWER_ALGORITHMS(ROW)
+#endif
 
 /*
  * Our keys ask for operations by a name that no other provider has. Under the standard name OpenSSL
@@ -52,6 +63,7 @@ extern const OSSL_ALGORITHM kw_key_managers[];
 extern const OSSL_ALGORITHM kw_signatures[];
 extern const OSSL_ALGORITHM kw_exchanges[];
 extern const OSSL_ALGORITHM kw_ciphers[];
+extern const OSSL_ALGORITHM kw_kems[];
 extern const OSSL_ALGORITHM kw_decoders[];
 extern const OSSL_ALGORITHM kw_encoders[];
 

@@ -18,7 +18,9 @@ typedef struct kw_context {
     /* Signatures of whole messages. `message` owns `shadow`, and `hash` is for signing. */
     EVP_MD_CTX *message;
     EVP_MD_CTX *hash;
-    /* Ed25519's two parameters, which the shadow takes but will not report. */
+    bool signs;
+    /* Parameters of Ed25519 and ML-DSA, which the shadow takes but will not report. */
+    uint64_t deterministic;
     char instance[KW_DIGEST_NAME_SIZE];
     uint8_t context_string[UINT8_MAX];
     size_t context_size;

@@ -77,6 +77,11 @@ int kw_generation_set_params(void *genctx, const OSSL_PARAM params[])
 
     if (params == NULL)
         return 1;
+    if (self->wants_key && (OSSL_PARAM_locate_const(params, "seed") != NULL ||
+                            OSSL_PARAM_locate_const(params, "dhkem-ikm") != NULL))
+        return kw_provider_result(
+            self->provider,
+            kw_fail(KW_ERROR_UNSUPPORTED, "a backend makes its keys at random, and takes no seed"));
     if (EVP_PKEY_CTX_set_params(self->shadow, params) != 1)
         return 0;
     kw_status status = note_number(params, OSSL_PKEY_PARAM_RSA_BITS, &self->numbers.bits);

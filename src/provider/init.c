@@ -58,6 +58,8 @@ static const OSSL_ALGORITHM *query_operation(void *provider, int operation, int 
         return kw_exchanges;
     case OSSL_OP_ASYM_CIPHER:
         return kw_ciphers;
+    case OSSL_OP_KEM:
+        return kw_kems;
     case OSSL_OP_DECODER:
         return kw_decoders;
     case OSSL_OP_ENCODER:
@@ -94,32 +96,34 @@ static const OSSL_ITEM *get_reason_strings(void *provider)
 typedef struct listener {
     OSSL_CALLBACK *callback;
     void *argument;
+    const char *naming_param; /* the one that names an entry's algorithm */
 } listener;
 
-static int pass_on_our_group(const OSSL_PARAM group[], void *argument)
+static int pass_on_if_ours(const OSSL_PARAM entry[], void *argument)
 {
-    const OSSL_PARAM *param = OSSL_PARAM_locate_const(group, OSSL_CAPABILITY_TLS_GROUP_ALG);
     const listener *to = argument;
+    const OSSL_PARAM *param = OSSL_PARAM_locate_const(entry, to->naming_param);
     const char *algorithm = NULL;
 
     if (!OSSL_PARAM_get_utf8_string_ptr(param, &algorithm) || !kw_algorithm_named(algorithm))
         return 1;
-    return to->callback(group, to->argument);
+    return to->callback(entry, to->argument);
 }
 
 /*
- * libssl keeps a TLS group only if it is advertised by the provider whose key manager it fetches.
- * In all-keys mode that is us, so we repeat the default provider's groups for our algorithms.
+ * libssl keeps a TLS group or signature scheme only if it is advertised by the provider whose key
+ * manager it fetches. In all-keys mode that is us, so we repeat the default provider's entries.
  */
 static int get_capabilities(void *provider, const char *capability, OSSL_CALLBACK *callback,
                             void *argument)
 {
-    listener to = {callback, argument};
+    bool groups = strcasecmp(capability, "TLS-GROUP") == 0;
+    listener to = {callback, argument, groups ? OSSL_CAPABILITY_TLS_GROUP_ALG : "tls-sigalg-name"};
 
     (void)provider;
-    if (strcasecmp(capability, "TLS-GROUP") != 0)
+    if (!groups && strcasecmp(capability, "TLS-SIGALG") != 0)
         return 1;
-    return OSSL_PROVIDER_get_capabilities(kw_crypto_provider(), capability, pass_on_our_group, &to);
+    return OSSL_PROVIDER_get_capabilities(kw_crypto_provider(), capability, pass_on_if_ours, &to);
 }
 
 /* Fails only for want of memory, since OpenSSL would hide the reason. */

@@ -4,6 +4,7 @@
 #include "core/crypto.h"
 
 #include <openssl/core_names.h>
+#include <string.h>
 
 static bool selects(int selection, int parts)
 {
@@ -91,13 +92,19 @@ static kw_status adopt(kw_provider_key *key, EVP_PKEY *imported, bool has_public
     return KW_OK;
 }
 
+/* For ML-DSA a seed is the private key. For DH and DSA it is a public parameter. */
+static bool has_key_seed(const kw_provider_key *key, const OSSL_PARAM params[])
+{
+    return strncmp(key->algorithm->name, "ML-", strlen("ML-")) == 0 && mentions(params, "seed");
+}
+
 /* Takes keys of any size and curve. If we refused one, OpenSSL would quietly use it in software. */
 static int import(void *keydata, int selection, const OSSL_PARAM params[])
 {
     kw_provider_key *key = keydata;
-    bool has_private =
-        selects(selection, OSSL_KEYMGMT_SELECT_PRIVATE_KEY) &&
-        (mentions(params, OSSL_PKEY_PARAM_PRIV_KEY) || mentions(params, OSSL_PKEY_PARAM_RSA_D));
+    bool has_private = selects(selection, OSSL_KEYMGMT_SELECT_PRIVATE_KEY) &&
+                       (mentions(params, OSSL_PKEY_PARAM_PRIV_KEY) ||
+                        mentions(params, OSSL_PKEY_PARAM_RSA_D) || has_key_seed(key, params));
     bool has_public =
         selects(selection, OSSL_KEYMGMT_SELECT_KEYPAIR) &&
         (mentions(params, OSSL_PKEY_PARAM_PUB_KEY) || mentions(params, OSSL_PKEY_PARAM_RSA_N));
@@ -206,6 +213,7 @@ static const OSSL_PARAM *list_parts(const kw_algorithm *algorithm, int selection
             [OSSL_OP_SIGNATURE] = KW_OWN_NAME(signature),                                          \
             [OSSL_OP_KEYEXCH] = KW_OWN_NAME(exchange),                                             \
             [OSSL_OP_ASYM_CIPHER] = KW_OWN_NAME(cipher),                                           \
+            [OSSL_OP_KEM] = KW_OWN_NAME(cipher),                                                   \
         };                                                                                         \
         return operation <= OSSL_OP__HIGHEST ? names[operation] : NULL;                            \
     }                                                                                              \

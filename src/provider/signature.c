@@ -1,14 +1,7 @@
 /* Signatures. Hashing and verifying stay in this process. */
-#include "provider/context.h"
+#include "provider/signature_params.h"
 
 #include "core/crypto.h"
-
-#include <openssl/core_names.h>
-#include <openssl/rsa.h>
-#include <string.h>
-
-/* RSA_PSS_SALTLEN_AUTO_DIGEST_MAX, from OpenSSL 3.1. */
-#define SALT_DIGEST_OR_LESS (-4)
 
 static void *new_context(void *provider, const char *properties)
 {
@@ -45,70 +38,11 @@ static int recover(void *context, uint8_t *output, size_t *output_size, size_t c
                                    size);
 }
 
-/* Turns OpenSSL's symbolic lengths into a number of bytes (RFC 8017, section 9.1.1). */
-static kw_status resolve_salt(const kw_context *self, int salt, kw_request *request)
-{
-    int digest_size = (int)request->input.size;
-    int most = (EVP_PKEY_get_bits(self->key->public) + 6) / 8 - digest_size - 2;
-
-    if (salt == RSA_PSS_SALTLEN_DIGEST || (salt == SALT_DIGEST_OR_LESS && digest_size < most))
-        salt = digest_size;
-    else if (salt < 0)
-        salt = most;
-    if (salt < 0 || salt > most)
-        return kw_fail(KW_ERROR_INVALID, "the digest and the PSS salt do not fit in this key");
-    request->salt_length = (uint64_t)salt;
-    return KW_OK;
-}
-
-static kw_status describe_rsa(const kw_context *self, kw_request *request)
-{
-    int mode = 0;
-    int salt = 0;
-    OSSL_PARAM params[] = {
-        OSSL_PARAM_int(OSSL_SIGNATURE_PARAM_PAD_MODE, &mode),
-        OSSL_PARAM_int(OSSL_SIGNATURE_PARAM_PSS_SALTLEN, &salt),
-        OSSL_PARAM_utf8_string(OSSL_SIGNATURE_PARAM_DIGEST, request->digest,
-                               KW_DIGEST_NAME_SIZE - 1),
-        OSSL_PARAM_utf8_string(OSSL_SIGNATURE_PARAM_MGF1_DIGEST, request->mgf1_digest,
-                               KW_DIGEST_NAME_SIZE - 1),
-        OSSL_PARAM_END,
-    };
-
-    if (EVP_PKEY_CTX_get_params(self->shadow, params) != 1)
-        return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot read the signature's parameters");
-    kw_status status = kw_padding_from_openssl(mode, &request->padding);
-    if (status == KW_OK && request->padding == KW_PADDING_PSS)
-        return resolve_salt(self, salt, request);
-    request->mgf1_digest[0] = '\0';
-    return status;
-}
-
-static kw_status describe_ecdsa(const kw_context *self, kw_request *request)
-{
-    size_t expected = 0;
-    OSSL_PARAM params[] = {
-        OSSL_PARAM_size_t(OSSL_SIGNATURE_PARAM_DIGEST_SIZE, &expected),
-        OSSL_PARAM_utf8_string(OSSL_SIGNATURE_PARAM_DIGEST, request->digest,
-                               KW_DIGEST_NAME_SIZE - 1),
-        OSSL_PARAM_uint64(KW_PARAM_NONCE_TYPE, &request->nonce_type),
-        OSSL_PARAM_END,
-    };
-
-    if (EVP_PKEY_CTX_get_params(self->shadow, params) != 1)
-        return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot read the signature's parameters");
-    if (expected != 0 && expected != request->input.size)
-        return kw_fail(KW_ERROR_INVALID, "the digest has %zu bytes, and should have %zu",
-                       request->input.size, expected);
-    return KW_OK;
-}
-
-/* `input` is a digest, or for EdDSA the message. */
+/* `input` is a digest, or for EdDSA and ML-DSA the message. */
 static int sign(void *context, uint8_t *signature, size_t *size, size_t capacity,
                 const uint8_t *input, size_t input_size)
 {
     const kw_context *self = context;
-    const kw_algorithm *algorithm = self->key->algorithm;
     kw_request request = {.operation = KW_SIGN, .input = {input, input_size}};
     size_t longest = (size_t)EVP_PKEY_get_size(self->key->public);
 
@@ -116,41 +50,17 @@ static int sign(void *context, uint8_t *signature, size_t *size, size_t capacity
         *size = longest;
         return 1;
     }
-    memcpy(request.instance, self->instance, sizeof(request.instance));
-    request.context = (kw_span){self->context_string, self->context_size};
-
     kw_status status = kw_context_check_room(longest, capacity);
-    if (status == KW_OK && algorithm == &kw_algorithm_ec)
-        status = describe_ecdsa(self, &request);
-    if (status == KW_OK && (algorithm == &kw_algorithm_rsa || algorithm == &kw_algorithm_rsa_pss))
-        status = describe_rsa(self, &request);
+    if (status == KW_OK)
+        status = kw_signature_describe(self, &request);
     if (status == KW_OK)
         status = kw_provider_key_operate(self->key, &request, signature, size, capacity);
     return kw_provider_result(self->provider, status);
 }
 
-/* Keeps the parameters that the shadow has taken and will not give back. */
-static bool note_variant(kw_context *self, const OSSL_PARAM params[])
-{
-    const OSSL_PARAM *instance = OSSL_PARAM_locate_const(params, KW_PARAM_INSTANCE);
-    const OSSL_PARAM *string = OSSL_PARAM_locate_const(params, KW_PARAM_CONTEXT);
-    char *name = self->instance;
-    void *bytes = self->context_string;
-
-    if ((instance == NULL && string == NULL) ||
-        OSSL_PARAM_locate_const(EVP_PKEY_CTX_settable_params(self->shadow), KW_PARAM_CONTEXT) ==
-            NULL)
-        return true;
-    return (instance == NULL ||
-            OSSL_PARAM_get_utf8_string(instance, &name, sizeof(self->instance))) &&
-           (string == NULL ||
-            OSSL_PARAM_get_octet_string(string, &bytes, sizeof(self->context_string),
-                                        &self->context_size));
-}
-
 static int set_params(void *context, const OSSL_PARAM params[])
 {
-    return kw_context_set_params(context, params) && note_variant(context, params);
+    return kw_context_set_params(context, params) && kw_signature_note(context, params);
 }
 
 /* Without a key, OpenSSL is starting the same context again, and so do we with the shadow. */
@@ -167,10 +77,11 @@ static int start_message(kw_context *self, const char *digest, kw_provider_key *
     }
     if (self->message == NULL)
         return 0;
+    self->signs = signing;
     int started = (signing ? EVP_DigestSignInit_ex : EVP_DigestVerifyInit_ex)(
         self->message, NULL, digest, kw_crypto_context(), NULL, public, params);
     self->shadow = EVP_MD_CTX_get_pkey_ctx(self->message);
-    return started == 1 && note_variant(self, params);
+    return started == 1 && kw_signature_note(self, params);
 }
 
 static int message_sign_init(void *context, const char *digest, void *key,
@@ -243,6 +154,49 @@ static int message_verify(void *context, const uint8_t *signature, size_t size, 
     return EVP_DigestVerify(((kw_context *)context)->message, signature, size, data, data_size);
 }
 
+#if OPENSSL_VERSION_PREREQ(3, 4)
+static int whole_sign_init(void *context, void *key, const OSSL_PARAM params[])
+{
+    return start_message(context, NULL, key, true, params);
+}
+
+static int whole_verify_init(void *context, void *key, const OSSL_PARAM params[])
+{
+    return start_message(context, NULL, key, false, params);
+}
+
+/* After sign_init, as opposed to sign_message_init, the input would be Ed25519ph's hash. */
+static int whole_sign(void *context, uint8_t *signature, size_t *size, size_t capacity,
+                      const uint8_t *input, size_t input_size)
+{
+    const kw_context *self = context;
+
+    if (self->message == NULL && signature != NULL)
+        return kw_provider_result(
+            self->provider,
+            kw_fail(KW_ERROR_UNSUPPORTED, "this key signs whole messages, and not their hashes"));
+    return sign(context, signature, size, capacity, input, input_size);
+}
+
+static int whole_verify(void *context, const uint8_t *signature, size_t size, const uint8_t *input,
+                        size_t input_size)
+{
+    return (((kw_context *)context)->message != NULL ? message_verify : verify)(
+        context, signature, size, input, input_size);
+}
+
+#define MESSAGE_API_FUNCTIONS                                                                      \
+    KW_DISPATCH(SIGNATURE_SIGN_INIT, signature_sign_init, sign_init),                              \
+        KW_DISPATCH(SIGNATURE_SIGN_MESSAGE_INIT, signature_sign_message_init, whole_sign_init),    \
+        KW_DISPATCH(SIGNATURE_SIGN, signature_sign, whole_sign),                                   \
+        KW_DISPATCH(SIGNATURE_VERIFY_INIT, signature_verify_init, verify_init),                    \
+        KW_DISPATCH(SIGNATURE_VERIFY_MESSAGE_INIT, signature_verify_message_init,                  \
+                    whole_verify_init),                                                            \
+        KW_DISPATCH(SIGNATURE_VERIFY, signature_verify, whole_verify),
+#else
+#define MESSAGE_API_FUNCTIONS
+#endif
+
 /* What can be set depends on the state of the context, if there is one. The lists are static. */
 static const OSSL_PARAM *list_params(const kw_context *self, const char *name, bool settable)
 {
@@ -276,6 +230,7 @@ static const OSSL_PARAM *list_params(const kw_context *self, const char *name, b
         KW_DISPATCH(SIGNATURE_VERIFY_RECOVER, signature_verify_recover, recover)
 
 #define WHOLE_MESSAGE_FUNCTIONS                                                                    \
+    MESSAGE_API_FUNCTIONS                                                                          \
     KW_DISPATCH(SIGNATURE_DIGEST_SIGN_INIT, signature_digest_sign_init, message_sign_init),        \
         KW_DISPATCH(SIGNATURE_DIGEST_SIGN, signature_digest_sign, sign),                           \
         KW_DISPATCH(SIGNATURE_DIGEST_VERIFY, signature_digest_verify, message_verify)
@@ -310,12 +265,13 @@ SIGNATURE(dsa, "DSA", HASHED_FUNCTIONS);
 SIGNATURE(sm2, "SM2", HASHED_FUNCTIONS);
 SIGNATURE(ed448, "ED448", WHOLE_MESSAGE_FUNCTIONS);
 
+#define NEWER_SIGNATURE(id, name, ...) SIGNATURE(id, name, WHOLE_MESSAGE_FUNCTIONS);
+#define NEWER_ROWS(id, name, ...) KW_BOTH_NAMES(name, id##_functions),
+KW_NEWER_ALGORITHMS(NEWER_SIGNATURE)
+
 const OSSL_ALGORITHM kw_signatures[] = {
-    KW_BOTH_NAMES("ECDSA", ecdsa_functions),
-    KW_BOTH_NAMES("RSA", rsa_functions),
-    KW_BOTH_NAMES("ED25519", ed25519_functions),
-    KW_BOTH_NAMES("ED448", ed448_functions),
-    KW_BOTH_NAMES("DSA", dsa_functions),
-    KW_BOTH_NAMES("SM2", sm2_functions),
-    {0},
+    KW_BOTH_NAMES("ECDSA", ecdsa_functions),     KW_BOTH_NAMES("RSA", rsa_functions),
+    KW_BOTH_NAMES("ED25519", ed25519_functions), KW_BOTH_NAMES("ED448", ed448_functions),
+    KW_BOTH_NAMES("DSA", dsa_functions),         KW_BOTH_NAMES("SM2", sm2_functions),
+    KW_NEWER_ALGORITHMS(NEWER_ROWS){0},
 };

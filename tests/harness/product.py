@@ -23,6 +23,8 @@ KEYD = PREFIX / "libexec/keyward/keyd"
 MODULE = PREFIX / _OPTIONS["libdir"] / "ossl-modules/keyward.so"
 PROGRAMS = BUILD / "tests/programs"
 SANITIZERS = [name for name in _OPTIONS["b_sanitize"].split(",") if name != "none"]
+# A build against another OpenSSL than the system's is tested with that one's command.
+_OPENSSL_FOLDERS = [str(Path(folder).parents[1] / "bin") for folder in _OPTIONS["pkg_config_path"]]
 
 # No program under test exits with this status by itself.
 SANITIZER_EXIT = 86
@@ -43,7 +45,9 @@ def environment(program, config=None, **extra):
     """A clean environment. Without `config`, OpenSSL has the default provider and no settings."""
     ours = Path(program).is_relative_to(PREFIX) or Path(program).is_relative_to(BUILD)
     result = {
-        "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        "PATH": ":".join(
+            [*_OPENSSL_FOLDERS, "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"]
+        ),
         "LC_ALL": "C",
         "OPENSSL_CONF": str(config or os.devnull),
         # Leaks in other projects' programs are not ours to report.

@@ -90,8 +90,9 @@ static kw_status start_area(const kw_key_spec *spec, TPMT_PUBLIC *area)
         };
         return KW_OK;
     }
-    if (spec->type->family != KW_FAMILY_RSA || spec->bits % 1024 != 0 ||
-        spec->bits / 8 > TPM2_MAX_RSA_KEY_BYTES || spec->primes > 2 || spec->exponent > UINT32_MAX)
+    if (spec->type->family != KW_FAMILY_RSA || kw_key_type_is_pss_only(spec->type) ||
+        spec->bits % 1024 != 0 || spec->bits / 8 > TPM2_MAX_RSA_KEY_BYTES || spec->primes > 2 ||
+        spec->exponent > UINT32_MAX)
         return kw_tpm_refuse_type(spec);
     area->type = TPM2_ALG_RSA;
     area->parameters.rsaDetail = (TPMS_RSA_PARMS){

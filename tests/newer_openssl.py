@@ -1,0 +1,117 @@
+"""What OpenSSL 3.5 and later add. scripts/test names this file when it has built against one."""
+
+import json
+
+import pytest
+from harness.counters import keyd_performs, operations
+from harness.product import run
+from harness.s_server import s_server
+from harness.site import Site
+from harness.tls import self_signed
+
+ML_DSA = {"mldsa44": "ML-DSA-44", "mldsa65": "ML-DSA-65", "mldsa87": "ML-DSA-87"}
+
+
+@pytest.fixture(params=["inproc", "ipc"])
+def site(request):
+    with Site(request.param) as made:
+        yield made
+
+
+def handshake(port, certificate, *options):
+    connect = ["-connect", f"127.0.0.1:{port}", "-CAfile", certificate, "-verify_return_error"]
+    request = {"input": "GET / HTTP/1.0\r\n\r\n"}
+    return run("openssl", "s_client", "-ign_eof", *connect, *options, **request).stdout
+
+
+def ordinary(site, algorithm, *options):
+    path = site.folder / "ordinary.pem"
+    run("openssl", "genpkey", "-algorithm", algorithm, *options, "-out", path)
+    return path
+
+
+def pkeyutl(operation, key, data, *options, config=None, status=0):
+    source = key.with_name("input")
+    source.write_bytes(data)
+    command = ["openssl", "pkeyutl", operation, "-inkey", key, "-in", source, *options]
+    return run(*command, config=config, status=status, text=False)
+
+
+@pytest.mark.parametrize("mode", ["config", "all_keys"])
+@pytest.mark.parametrize("key_type", ["p256", "rsa2048", "ed25519", *ML_DSA])
+def test_s_server_still_negotiates_x25519mlkem768(ipc_site, key_type, mode):
+    key = ipc_site.genkey(key_type)
+    certificate = self_signed(ipc_site, key)
+    server = s_server(ipc_site, key, certificate, connections=1, config=getattr(ipc_site, mode))
+    with server as port, keyd_performs(ipc_site, sign=1, derive=int(mode == "all_keys")):
+        assert "Negotiated TLS1.3 group: X25519MLKEM768" in handshake(port, certificate)
+
+
+@pytest.mark.parametrize("key_type", ["p256", "rsa2048", "ed25519"])
+def test_s_server_serves_tls_1_2(site, key_type):
+    key = site.genkey(key_type)
+    certificate = self_signed(site, key)
+    with s_server(site, key, certificate, connections=1) as port:
+        assert "New, TLSv1.2" in handshake(port, certificate, "-tls1_2")
+
+
+@pytest.mark.parametrize("key_type", ML_DSA)
+def test_an_ml_dsa_key_born_in_the_backend_serves_tls(site, key_type):
+    key = site.genkey(key_type)
+    assert json.loads(site.keyward("show", key, "--json").stdout)["type"] == key_type
+    certificate = self_signed(site, key)
+    with s_server(site, key, certificate, connections=1) as port:
+        assert f"Peer signature type: {key_type}" in handshake(port, certificate)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        *((name, ["deterministic:1", "context-string:abc"]) for name in ML_DSA.values()),
+        ("ED25519", ["instance:Ed25519ctx", "context-string:abc"]),
+        ("ED25519", ["instance:Ed25519ph"]),
+        ("EC -pkeyopt group:P-256", ["nonce-type:1"]),
+    ],
+)
+def test_a_deterministic_signature_is_the_same_as_the_ordinary_keys(site, algorithm, settings):
+    original = ordinary(site, *algorithm.split())
+    key = site.import_key(original)
+    options = ["-rawin", *(word for setting in settings for word in ("-pkeyopt", setting))]
+    expected = pkeyutl("-sign", original, b"text", *options).stdout
+    assert pkeyutl("-sign", key, b"text", *options, config=site.config).stdout == expected
+    assert pkeyutl("-sign", key, b"text", "-rawin", config=site.config).stdout != expected
+
+
+def test_an_ml_dsa_key_shows_neither_its_seed_nor_its_private_part(site):
+    original = ordinary(site, "ML-DSA-44")
+    key = site.import_key(original)
+    for label in ("seed:", "priv:"):
+        assert label in site.openssl("pkey", "-text", "-in", original).stdout
+        assert label not in site.openssl("pkey", "-text", "-in", key).stdout
+
+
+def test_all_keys_mode_generates_ml_dsa_in_keyd_and_refuses_a_seed(ipc_site):
+    command = ["genpkey", "-algorithm", "ML-DSA-65"]
+    assert "KEYWARD PRIVATE KEY" in ipc_site.openssl(*command, config=ipc_site.all_keys).stdout
+    assert ipc_site.stats()["keys"]["generated"] == 1
+    seeded = [*command, "-pkeyopt", "hexseed:" + "00" * 32]
+    assert "no seed" in ipc_site.openssl(*seeded, config=ipc_site.all_keys, status=1).stderr
+
+
+def test_bad_rsa_padding_is_rejected_implicitly_unless_the_caller_says_otherwise(site):
+    original = site.ordinary_key("rsa2048")
+    key, junk = site.import_key(original), bytes([1]) * 256
+    expected = pkeyutl("-decrypt", original, junk).stdout
+    assert pkeyutl("-decrypt", key, junk, config=site.config).stdout == expected
+    explicit = ["-pkeyopt", "rsa_pkcs1_implicit_rejection:0"]
+    pkeyutl("-decrypt", key, junk, *explicit, config=site.config, status=1)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "counted"),
+    [("rsa2048", "decrypt"), ("ecdsap256", "sign"), ("ed25519", "sign"), ("ecdhx25519", "derive")],
+)
+def test_speed_reaches_keyd(ipc_site, algorithm, counted):
+    command = ["speed", "-elapsed", "-testmode", "-provider", "keyward", algorithm]
+    ipc_site.openssl(*command, config=ipc_site.all_keys)
+    assert operations(ipc_site)[counted] > 0
