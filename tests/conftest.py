@@ -2,7 +2,9 @@ import functools
 from contextlib import ExitStack
 
 import pytest
-from harness.site import PAIRINGS, Site
+from harness.guest import Guest
+from harness.guest_site import GuestSite
+from harness.site import PAIRINGS, SMM_PAIRINGS, Site
 
 
 @pytest.fixture
@@ -18,11 +20,24 @@ def ipc_site():
         yield made
 
 
+@pytest.fixture(scope="session")
+def guest():
+    """One guest with the SMM driver and a TPM. Its users are marked IN_THE_SHARED_GUEST."""
+    with Guest() as made:
+        yield made
+
+
 @pytest.fixture(scope="module")
-def sites():
+def sites(guest):
     """Gives a module's one site for a pairing, because starting one is slow under emulation."""
+
+    def site_for(pairing):
+        if pairing in SMM_PAIRINGS:
+            return GuestSite(guest, pairing)
+        return Site(pairing)
+
     with ExitStack() as made:
-        yield functools.cache(lambda pairing: made.enter_context(Site(pairing)))
+        yield functools.cache(lambda pairing: made.enter_context(site_for(pairing)))
 
 
 @pytest.fixture(params=PAIRINGS)

@@ -1,21 +1,26 @@
 """The one suite for every backend and pairing: a Keyward key behaves as the default provider's."""
 
+import functools
+
 import pytest
+from harness import holders
 from harness.conformance import SUITES, reference_for
 from harness.conformance_curves import low_order_coordinates, with_share
 from harness.conformance_keys import known_key, public_key_of
 from harness.conformance_rsa import TLS_1_2, bad_premasters, premaster, premaster_script
-from harness.conformance_script import errors_of, operate, output_of
+from harness.conformance_script import errors_of, output_of
 from harness.conformance_tasks import check_all, derive_task, operations_in, sign_task, tasks_for
 from harness.counters import backend_performs_at_least
-from harness.holders import GENERATES, IMPORTS, LONGEST_RAW_INPUT, each_pairing, holder_of
-from harness.site import ORDINARY_KEY_OPTIONS
+from harness.holders import GENERATES, IMPORTS, LONGEST_RAW_INPUT, holder_of
+from harness.site import ORDINARY_KEY_OPTIONS, PAIRINGS, SMM_PAIRINGS
 
 # Every family once. The other keys differ in their values, which only the holder works with.
 FAMILIES = ["p256", "rsa2048", "ed25519", "x25519"]
 # What a refusal calls each type that no holder takes.
 BEYOND_EVERY_HOLDER = {"rsa1024": "1024", "secp256k1": "secp256k1", "ed448": "ed448"}
 CALLED = BEYOND_EVERY_HOLDER | {"rsa2048-e3": "exponent"}
+
+each_pairing = functools.partial(holders.each_pairing, pairings=PAIRINGS + SMM_PAIRINGS)
 
 
 @pytest.fixture
@@ -38,7 +43,7 @@ def assert_conforms(site, config, path, name):
     least = reference.private_operations(limit)
     assert sum(least.values()) > 0
     with backend_performs_at_least(site, **least):
-        loaded, *answers = operate([f"load pem {path}", *reference.scripts], config)
+        loaded, *answers = site.operate([f"load pem {path}", *reference.scripts], config)
         output_of(loaded)
         if differences := reference.differences(answers, limit):
             heading = f"{len(differences)} of {len(answers)} cases differ"
@@ -67,7 +72,7 @@ def test_a_key_born_in_the_backend_agrees_with_its_public_key(site, name):
     tasks = tasks_for(public, rounds=3)
     scripts = [f"load pem {path}", "describe", *(task.script for task in tasks)]
     with backend_performs_at_least(site, **operations_in(tasks)):
-        loaded, description, *answers = operate(scripts, site.config)
+        loaded, description, *answers = site.operate(scripts)
         output_of(loaded)
         check_all(tasks, answers)
     reference = reference_for(name)
@@ -77,7 +82,7 @@ def test_a_key_born_in_the_backend_agrees_with_its_public_key(site, name):
 @each_pairing(["rsa2048"], IMPORTS)
 def test_a_badly_padded_premaster_gives_a_secret_that_the_client_cannot_know(site, name):
     scripts = [premaster_script(ciphertext) for ciphertext in bad_premasters(known_key(name))]
-    _, *answers = operate([f"load pem {imported(site, name)}", *scripts], site.config)
+    _, *answers = site.operate([f"load pem {imported(site, name)}", *scripts])
     secrets = [output_of(answer) for answer in answers]
     assert len(set(secrets)) == len(scripts)
     for secret in secrets:
@@ -94,7 +99,7 @@ def test_a_mask_digest_without_output_is_refused_and_does_not_hang_the_holder(si
         "init decrypt; ctrl rsa_padding_mode oaep; ctrl rsa_mgf1_md NULL; run *256",
         task.script,
     ]
-    _, signed, decrypted, control = operate(scripts, site.config, timeout=30)
+    _, signed, decrypted, control = site.operate(scripts, timeout=30)
     assert "NULL" in errors_of(signed)
     assert "NULL" in errors_of(decrypted)
     task.check(control)
@@ -107,7 +112,7 @@ def test_the_point_at_infinity_gives_no_shared_secret_even_unchecked(site, name)
     peers = ["point 00", f"peer {with_share(public, bytes(1)).hex()}"]
     scripts = [f"init derive; {peer} unchecked; run -" for peer in peers]
     load = f"load pem {imported(site, name)}"
-    _, *answers, control = operate([load, *scripts, task.script], site.config)
+    _, *answers, control = site.operate([load, *scripts, task.script])
     assert all(errors_of(answer) for answer in answers)
     task.check(control)
 
@@ -116,7 +121,7 @@ def test_the_point_at_infinity_gives_no_shared_secret_even_unchecked(site, name)
 def test_a_low_order_point_gives_no_shared_secret(site, name):
     shares = [u.to_bytes(32, "little").hex() for u in (9, *low_order_coordinates())]
     scripts = [f"init derive; point {share} unchecked; run -" for share in shares]
-    _, control, *answers = operate([f"load pem {imported(site, name)}", *scripts], site.config)
+    _, control, *answers = site.operate([f"load pem {imported(site, name)}", *scripts])
     assert len(output_of(control)) == 32
     assert all(errors_of(answer) for answer in answers)
 

@@ -36,10 +36,14 @@ def _verbs(script):
 
 def _signs_more_than(limit, script):
     """Whether the script ends by signing an input of more than `limit` bytes as it is."""
-    found = re.fullmatch(r"init sign;.* run (\*?)(\w+)", script)
+    found = re.fullmatch(r"(?:init sign|digest-init sign -);.* run (\*?)(\w+)", script)
     if limit is None or not found:
         return False
     return (int(found[2]) if found[1] else len(found[2]) // 2) > limit
+
+
+def _in_words(size):
+    return f"{size} bytes" if size % 1024 else f"{size // 1024} KiB"
 
 
 def _abridged(text):
@@ -102,7 +106,7 @@ class Reference:
             expected, explained = norm, True
             if _signs_more_than(longest_raw_input, script) and not reference[-1].failed:
                 expected = [*norm[: len(reference) - 1], "fail"]
-                explained = f"{longest_raw_input} bytes" in answer[-1].errors
+                explained = _in_words(longest_raw_input) in answer[-1].errors
             if actual != expected or litters or not explained:
                 note = "success left an error in the queue" if litters else answer[-1].errors
                 report = f"{script}\n  default: {expected}\n  keyward: {actual}\n  {note}"

@@ -1,4 +1,4 @@
-"""Proof, from `keyward stats` and from swtpm's log, of what reached keyd and the TPM."""
+"""Proof, from `keyward stats`, swtpm's log and the SMM driver's count, of what reached each."""
 
 from contextlib import ExitStack, contextmanager
 
@@ -45,9 +45,10 @@ def backend_performs(site, **expected):
 
 @contextmanager
 def backend_performs_at_least(site, **least):
-    """Checks that keyd and the TPM, where the pairing has them, each do this much in the block."""
+    """Checks that keyd, the TPM and the SMM driver, where the pairing has them, do this much."""
     in_keyd = operations(site) if site.pairing.startswith("ipc") else None
     in_tpm = site.tpm.private_operations() if holder_of(site.pairing) == "tpm" else None
+    in_smm = site.guest.driver_operations() if holder_of(site.pairing) == "smm" else None
     yield
     if in_keyd is not None:
         done = {name: count - in_keyd[name] for name, count in operations(site).items()}
@@ -55,3 +56,6 @@ def backend_performs_at_least(site, **least):
     if in_tpm is not None:
         done = site.tpm.private_operations() - in_tpm
         assert done.total() >= sum(least.values()), f"the TPM did {done} of {least}"
+    if in_smm is not None:
+        done = site.guest.driver_operations() - in_smm
+        assert done >= sum(least.values()), f"the SMM driver did {done} of {least}"

@@ -2,19 +2,22 @@
 
 import pytest
 
+from .guest import IN_THE_SHARED_GUEST
 from .site import PAIRINGS
 
 _EVERY_TYPE = {"p256", "p384", "p521", "ed25519", "x25519"}
 _EVERY_TYPE |= {"rsa2048", "rsa2048-e3", "rsa2049", "rsa3072", "rsa4096", "rsa8192"}
 _SWTPM_TYPES = {"p256", "p384", "p521", "rsa2048", "rsa3072"}
+_SMM_CURVES = {"p256", "p384", "ed25519", "x25519"}
 
 # For each backend that holds keys itself, the types that it takes. It must refuse others by name.
-IMPORTS = {"inproc": _EVERY_TYPE, "tpm": _SWTPM_TYPES}
-GENERATES = {"inproc": _EVERY_TYPE, "tpm": _SWTPM_TYPES}
+IMPORTS = {"inproc": _EVERY_TYPE, "tpm": _SWTPM_TYPES, "smm": _EVERY_TYPE - {"p521", "rsa8192"}}
+GENERATES = {"inproc": _EVERY_TYPE, "tpm": _SWTPM_TYPES, "smm": _SMM_CURVES}
 
 # The most bytes that a holder signs as they are, where the default provider has no limit.
 # A TPM takes at most a SHA-512 digest, and only P-521 would use more of a longer input.
-LONGEST_RAW_INPUT = {("tpm", "p521"): 64}
+# The SMM driver takes what fits in its mailslot.
+LONGEST_RAW_INPUT = {("tpm", "p521"): 64, ("smm", "ed25519"): 32768}
 
 # Keys that are slow to use, and take no path through Keyward that a smaller one does not.
 _SLOW = {"rsa3072", "rsa4096", "rsa8192"}
@@ -36,6 +39,8 @@ def backends_for(name):
 
 
 def _marks(pairing, name):
+    if holder_of(pairing) == "smm":
+        return IN_THE_SHARED_GUEST
     # Under `tpm` the key's type matters only inside the private keyd, whose code `ipc+tpm` runs.
     repeats = pairing == "tpm" and name != "p256"
     return [pytest.mark.unsanitized] if repeats or name in _SLOW else []

@@ -8,11 +8,14 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from .conformance_script import operate
 from .product import KEYD, KEYWARD, as_user, environment, run, wait_until
 from .swtpm import Swtpm
 
 # Every way to reach a holder, as "BACKEND" or "ipc+BACKEND BEHIND KEYD".
 PAIRINGS = ["inproc", "ipc", "tpm", "ipc+tpm"]
+# The same for the holder that exists only in a guest. These take a GuestSite.
+SMM_PAIRINGS = ["smm", "ipc+smm"]
 
 ORDINARY_KEY_OPTIONS = {
     "p256": ["EC", "-pkeyopt", "group:P-256"],
@@ -97,9 +100,9 @@ def _is_stopped(thread):
 class Site:
     """Use as a context manager. keyd and swtpm are started if the pairing needs them."""
 
-    def __init__(self, pairing="inproc", allow=None, keyd_user=None):
+    def __init__(self, pairing="inproc", allow=None, keyd_user=None, parent=None):
         # Not pytest's tmp_path: other users must reach it, and socket paths must be short.
-        self.folder = Path(tempfile.mkdtemp(prefix="kw-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="kw-", dir=parent))
         self.folder.chmod(0o755)
         self.pairing = pairing
         self.config = self.folder / "openssl.cnf"
@@ -109,13 +112,12 @@ class Site:
         self.keyd = Keyd(self.keyd_config, self.folder / "keyd.log", keyd_user)
         self.tpm = Swtpm(self.folder / "swtpm")
         self._keyd_backend = "inproc"
-        self._init_options = ["--tcti", self.tpm.tcti]
-        self._init_options += ["--allow", allow] if allow else []
+        self._init_options = ["--allow", allow] if allow else []
         self._init_options += ["--keyd-user", keyd_user] if keyd_user else []
 
     def __enter__(self):
         try:
-            run(KEYWARD, "init", self.folder, *self._init_options)
+            self.write_configs()
             self.switch(self.pairing)
         except BaseException:
             self.__exit__()
@@ -128,6 +130,9 @@ class Site:
         finally:
             self.tpm.kill()
             shutil.rmtree(self.folder)
+
+    def write_configs(self):
+        self.run(KEYWARD, "init", self.folder, "--tcti", self.tpm.tcti, *self._init_options)
 
     def switch(self, pairing):
         """Changes the `backend =` lines, and starts whatever is needed and not running."""
@@ -154,12 +159,20 @@ class Site:
         for config in (self.config, self.all_keys):
             set_setting(config, name, value)
 
+    def run(self, *command, **options):
+        """Runs a program on the machine that the site is on."""
+        return run(*command, **options)
+
+    def operate(self, scripts, config=None, **options):
+        """Runs scripts there with the provider active, in key-files mode unless told otherwise."""
+        return operate(scripts, config or self.config, **options)
+
     def keyward(self, command, *arguments, **options):
-        return run(KEYWARD, command, "--config", self.config, *arguments, **options)
+        return self.run(KEYWARD, command, "--config", self.config, *arguments, **options)
 
     def openssl(self, *arguments, **options):
         """The openssl command with the provider active, in key-files mode unless told otherwise."""
-        return run("openssl", *arguments, **({"config": self.config} | options))
+        return self.run("openssl", *arguments, **({"config": self.config} | options))
 
     def stats(self):
         return json.loads(self.keyward("stats", "--json").stdout)

@@ -13,3 +13,16 @@ script = static_library(
 foreach name : ['operate', 'share']
   executable(name, name + '.c', link_with: script, dependencies: [libcrypto, threads])
 endforeach
+
+# Not an application: it speaks to the SMM driver without Keyward's backend.
+if with_smm
+  executable(
+    'smm_storm',
+    'smm_mailslot.c',
+    'smm_samples.c',
+    'smm_storm.c',
+    include_directories: source_root,
+    link_with: script,
+    dependencies: [libcrypto, threads],
+  )
+endif

@@ -1,0 +1,136 @@
+"""A guest of scripts/smm-vm that runs programs on request. tests/guest is the other end."""
+
+import pickle
+import select
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from .product import PREFIX, PROGRAMS, REPOSITORY, environment, require
+
+AGENT = REPOSITORY / "tests/guest/agent.py"
+# Guards against a hang only.
+PATIENCE_SECONDS = 600
+
+
+def on_one_worker(group):
+    """The marks for tests that share a guest."""
+    return [pytest.mark.unsanitized, pytest.mark.xdist_group(group)]
+
+
+# For the users of the `guest` fixture.
+IN_THE_SHARED_GUEST = on_one_worker("smm")
+
+
+class Guest:
+    """Use as a context manager. It boots when first asked for something, and after `power_off`.
+
+    `folder` has the same path and contents on both sides. `options` are for scripts/smm-vm.
+    """
+
+    def __init__(self, *options):
+        self.options = options
+        self.private = Path(tempfile.mkdtemp(prefix="kw-vm-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="kw-"))
+        self.folder.chmod(0o755)
+        self._process = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        try:
+            self.power_off()
+        finally:
+            shutil.rmtree(self.private)
+            shutil.rmtree(self.folder)
+
+    def _boot(self):
+        require((PREFIX / "share/keyward/OVMF_CODE.fd").exists(), "the build has no SMM driver")
+        command = [REPOSITORY / "scripts/smm-vm", "--state", self.private, "--prefix", PREFIX]
+        command += ["--share", AGENT.parent, "--share", PROGRAMS, *self.options]
+        command += ["--kernel-args", "keyward.test_guest", "--", "/usr/bin/python3", "-SB", AGENT]
+        with (self.private / "errors").open("w") as errors:
+            self._process = subprocess.Popen(
+                command,
+                cwd=self.folder,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+            )
+
+    def _pull_the_plug(self):
+        process, self._process = self._process, None
+        process.terminate()
+        process.communicate()
+
+    def _last_words(self):
+        logs = [self.private / name for name in ("console.log", "errors")]
+        return "\n".join(log.read_text(errors="replace")[-3000:] for log in logs if log.exists())
+
+    def power_off(self):
+        if self._process is None:
+            return
+        try:
+            self._process.communicate(pickle.dumps(None), timeout=PATIENCE_SECONDS)
+        except BaseException:
+            self._pull_the_plug()
+            raise
+        process, self._process = self._process, None
+        assert process.returncode == 0, self._last_words()
+
+    def call(self, function, *arguments, **options):
+        """Calls "MODULE.FUNCTION" of tests/guest."""
+        if self._process is None:
+            self._boot()
+        try:
+            pickle.dump((function, arguments, options), self._process.stdin)
+            self._process.stdin.flush()
+            if not select.select([self._process.stdout], [], [], PATIENCE_SECONDS + 60)[0]:
+                raise TimeoutError("the guest hangs")
+            result, error = pickle.load(self._process.stdout)
+        except (EOFError, OSError) as failure:
+            self._pull_the_plug()
+            pytest.fail(f"no answer to {function}: {failure}\n{self._last_words()}")
+        assert error is None, f"in the guest: {error}"
+        return result
+
+    def run(self, *command, config=None, status=0, user=None, input=""):
+        """As `product.run`."""
+        command = [str(word) for word in command]
+        env = environment(command[0], config)
+        outcome = self.call("processes.run", command, env, input, user, PATIENCE_SECONDS)
+        result = subprocess.CompletedProcess(command, *outcome)
+        assert result.returncode >= 0 and status in (None, result.returncode), result
+        return result
+
+    def start(self, *command, config=None, input="", ready=""):
+        """Gives the id of a process in the guest, once that has printed `ready`."""
+        command = [str(word) for word in command]
+        env = environment(command[0], config)
+        return self.call("processes.start", command, env, input, ready, PATIENCE_SECONDS)
+
+    def finish(self, pid, send=None, status=0):
+        """Ends a process by closing its input or with a signal, and gives its output."""
+        actual, output = self.call("processes.finish", pid, send, PATIENCE_SECONDS)
+        assert actual == status, f"exited {actual}\n{output[-4000:]}"
+        return output
+
+    @contextmanager
+    def running(self, *command, stop=None, status=0, **options):
+        """`start` and `finish` around a block."""
+        pid = self.start(*command, **options)
+        try:
+            yield pid
+        except BaseException:
+            print(self.call("processes.finish", pid, signal.SIGTERM, PATIENCE_SECONDS)[1][-4000:])
+            raise
+        self.finish(pid, stop, status)
+
+    def driver_operations(self):
+        return self.call("machine.driver_operations")

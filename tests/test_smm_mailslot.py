@@ -1,0 +1,108 @@
+"""Callers share the mailslot, and no caller can spoil it for the next."""
+
+import functools
+import json
+import signal
+
+import pytest
+from harness.conformance_keys import known_key, public_key_of
+from harness.conformance_script import OPERATE, errors_of, output_of
+from harness.guest import IN_THE_SHARED_GUEST, PATIENCE_SECONDS
+from harness.guest_site import TIMEOUT_MS, lines_of
+from harness.product import PROGRAMS
+from harness.site import SMM_PAIRINGS
+
+pytestmark = IN_THE_SHARED_GUEST
+
+STORM_SEED = 20240229
+STORM_REQUESTS = 100_000
+LONGEST_MESSAGE = 32768
+
+
+@pytest.fixture(scope="module")
+def key_of(sites):
+    """One file serves both pairings, because they have one holder."""
+    return functools.cache(lambda name: sites("smm").import_known(name))
+
+
+def operations_per_smi(site, key, clients, each):
+    before = site.stats()["smm"]
+    site.check_clients_sign(key, clients, each)
+    done = {name: count - before[name] for name, count in site.stats()["smm"].items()}
+    assert done["operations"] >= clients * each
+    return done["operations"] / done["interrupts"]
+
+
+def test_keyd_averages_more_than_two_operations_per_smi_for_sixteen_clients(sites, key_of):
+    site, key = sites("ipc+smm"), key_of("p256")
+    assert operations_per_smi(site, key, clients=1, each=10) == 1
+    assert operations_per_smi(site, key, clients=16, each=16) > 2
+
+
+def test_sixteen_processes_take_turns_without_keyd(sites, key_of):
+    sites("smm").check_clients_sign(key_of("p256"), clients=16, each=4)
+
+
+@pytest.mark.parametrize("pairing", SMM_PAIRINGS)
+def test_an_ed25519_message_may_fill_the_mailslot_and_no_more(sites, key_of, pairing):
+    key, message = key_of("ed25519"), bytes(range(256)) * (LONGEST_MESSAGE // 256)
+    script = f"load pem {key}; digest-init sign -; run {message.hex()}"
+    full, too_long = sites(pairing).operate([script, f"{script}00"])
+    public_key_of(key).verify(output_of(full), message)
+    assert "32 KiB" in errors_of(too_long)
+
+
+@pytest.mark.parametrize("pairing", SMM_PAIRINGS)
+def test_generating_an_rsa_key_points_to_import(sites, pairing):
+    site = sites(pairing)
+    result = site.keyward("genkey", "--type", "rsa2048", "--out", site.folder / "no", status=1)
+    assert "`keyward import`" in result.stderr
+
+
+def test_a_caller_that_is_killed_during_its_turn_blocks_nobody(guest, sites, key_of):
+    site, key = sites("smm"), key_of("p256")
+    scripts = [f"load pem {key}", *["digest-init sign SHA256; run *3"] * 2000]
+    # Started first, so that keyd too has to get over the death of another.
+    through_keyd = sites("ipc+smm")
+    through_keyd.check_works(key)
+    caller = {"config": site.config, "input": lines_of(scripts), "ready": "\tok "}
+    with guest.running(OPERATE, **caller, stop=signal.SIGKILL, status=-signal.SIGKILL) as pid:
+        guest.call("machine.freeze_during_its_turn", pid, PATIENCE_SECONDS)
+        site.set("timeout_ms", 200)
+        blocked = site.signing_error(key)
+        site.set("timeout_ms", TIMEOUT_MS)
+    assert "another user of the SMM driver" in blocked
+    site.check_works(key)
+    through_keyd.check_works(key)
+
+
+@pytest.fixture(scope="module")
+def storm(guest, sites, key_of):
+    """What happened during the random requests. The driver has both keys cached beforehand."""
+    site = sites("smm")
+    site.check_works(key_of("p256"), key_of("rsa2048"))
+    rsa_key = known_key("rsa2048").write(site.folder / "storm.pem")
+    boot, before = guest.call("machine.boot_id"), guest.driver_operations()
+    pid = guest.start(PROGRAMS / "smm_storm", STORM_SEED, STORM_REQUESTS, rsa_key, ready="started")
+    variables = guest.call("machine.use_a_variable_while_running", pid, PATIENCE_SECONDS)
+    counts = json.loads(guest.finish(pid).removeprefix("started"))
+    answered = guest.driver_operations() - before
+    return counts | {"boot": boot, "answered": answered, "variable rounds": variables}
+
+
+def test_the_driver_answers_100000_random_requests_some_rewritten_in_flight(storm):
+    assert storm["answered"] >= STORM_REQUESTS
+    assert storm["rewritten rounds"] >= 100
+    assert all(
+        storm[status] for status in ("ok", "bad request", "bad key", "bad point", "bad blob")
+    )
+    assert storm["fault"] == 0
+
+
+def test_uefi_variables_can_be_set_and_read_during_random_requests(storm):
+    assert storm["variable rounds"] > 0
+
+
+def test_random_requests_do_not_spoil_the_next_signature(guest, sites, key_of, storm):
+    sites("smm").check_works(key_of("p256"), key_of("rsa2048"))
+    assert guest.call("machine.boot_id") == storm["boot"]
