@@ -1,0 +1,125 @@
+"""The Debian package, installed by dpkg on a throwaway machine that runs systemd."""
+
+import re
+
+import pytest
+from test_package_machine import guide, machine, package
+
+__all__ = ["machine", "package"]
+pytestmark = pytest.mark.unsanitized
+
+MOVE = guide("existing-site")["Move the key"]
+UNITS = "keyward-keyd.socket keyward-keyd.service"
+PAGES = ["man1/keyward.1", "man7/provider-keyward.7", "man8/keyd.8", "man8/keyward-attach.8"]
+
+
+def main_pid(machine, unit):
+    return int(machine.sh(f"systemctl show --property MainPID --value {unit}"))
+
+
+def test_installing_changes_no_application_and_four_commands_isolate_the_key(machine):
+    def state():
+        return machine.sh(f"""
+            openssl list -providers
+            find /etc/ssl /etc/nginx /etc/systemd -type f -exec sha256sum {{}} + -o -print | sort
+            systemctl show --property MainPID,Environment nginx
+            systemctl is-active {UNITS} || ls /etc/keyward || true""")
+
+    before = state()
+    machine.install()
+    assert state() == before
+    assert machine.fetch() == "hello\n"
+
+    assert len(re.findall(r"\n|&&|\|\|| \| |; ", MOVE)) <= 4
+    machine.sh(MOVE)
+    assert state() != before
+    assert machine.keyd_signs_a_handshake()
+    machine.sh("runuser -u keyd -- test -r /etc/keyward/keyd.root")
+    machine.sh("runuser -u www-data -- test -r /etc/keyward/keyd.root", status=1)
+
+
+def test_keyd_is_confined_and_its_socket_starts_it_again(machine):
+    machine.install()
+    assert machine.sh(f"systemd-analyze verify {UNITS} 2>&1") == ""
+    machine.sh("systemd-analyze security --threshold=15 keyward-keyd.service")
+    machine.sh(MOVE)
+    assert machine.sh("systemd-analyze verify nginx.service 2>&1") == ""
+
+    status = machine.sh(f"cat /proc/{main_pid(machine, 'keyward-keyd')}/status")
+    uid = machine.sh("id -u keyd").strip()
+    for line in (f"Uid:\t{uid}\t", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"):
+        assert line in status
+
+    machine.sh("systemctl stop keyward-keyd.service")
+    assert main_pid(machine, "keyward-keyd") == 0
+    assert machine.fetch() == "hello\n"
+    assert main_pid(machine, "keyward-keyd") != 0
+
+
+def test_a_site_survives_an_upgrade_and_its_roots_survive_remove_and_purge(machine):
+    machine.install()
+    machine.sh(MOVE)
+    old = main_pid(machine, "keyward-keyd")
+    machine.install()
+    assert main_pid(machine, "keyward-keyd") not in (0, old)
+    assert machine.keyd_signs_a_handshake()
+
+    roots = "sha256sum /etc/keyward/*.root; stat -c '%U %a' /etc/keyward/*.root"
+    before = machine.sh(roots)
+    for action in ("remove", "purge"):
+        machine.sh(f"dpkg --{action} keyward; test ! -e /usr/bin/keyward")
+        assert main_pid(machine, "keyward-keyd") == 0
+        assert machine.sh(roots) == before
+
+    machine.install()
+    machine.sh("keyward-attach nginx")
+    assert machine.keyd_signs_a_handshake()
+
+
+def test_attach_leaves_the_service_alone_when_it_cannot_work(machine):
+    machine.install()
+    nginx = main_pid(machine, "nginx")
+    assert "Usage" in machine.sh("keyward-attach 2>&1", status=2)
+    assert "keyward init" in machine.sh("keyward-attach nginx 2>&1", status=1)
+    machine.sh(MOVE.splitlines()[0])
+    assert "no service ngnix" in machine.sh("keyward-attach ngnix 2>&1", status=1)
+    machine.sh("echo 'alow = www-data' >>/etc/keyward/keyd.conf")
+    assert "keyd did not start" in machine.sh("keyward-attach nginx 2>&1", status=1)
+    assert main_pid(machine, "nginx") == nginx
+    machine.sh("test ! -e /etc/systemd/system/nginx.service.d")
+
+
+def test_the_manuals_and_the_completion_know_every_command(machine):
+    def complete(*words):
+        return machine.sh(f"""
+            . /usr/share/bash-completion/completions/keyward
+            COMP_WORDS=(keyward {" ".join(words)}) COMP_CWORD={len(words)}
+            set +e
+            _keyward keyward {words[-1]} {("keyward", *words)[-2]}
+            echo "${{COMPREPLY[@]}}"
+        """).split()
+
+    machine.install()
+    for page in PAGES:
+        render = f"zcat /usr/share/man/{page}.gz | groff -man -ww -z 2>&1"
+        assert machine.sh(render) == ""
+
+    commands = complete("''")
+    assert {"init", "import", "reseal", "to-tss2"} <= set(commands)
+    manual = machine.sh("zcat /usr/share/man/man1/keyward.1.gz").replace(r"\-", "-")
+    assert [name for name in commands if rf"\fB{name}" not in manual] == []
+    assert complete("--config", "file", "res") == ["reseal"]
+    assert complete("reseal", "--dr") == ["--drop"]
+    assert complete("genkey", "--type", "rsa3") == ["rsa3072"]
+
+
+def test_keyd_also_takes_its_socket_from_systemd_socket_activate(machine):
+    machine.install()
+    machine.sh("""
+        keyward init /etc/keyward --backend ipc
+        systemd-run systemd-socket-activate --listen /etc/keyward/keyd.sock \
+            /usr/libexec/keyward/keyd --config /etc/keyward/keyd.conf
+        until ss --unix --listening | grep -F /etc/keyward/keyd.sock; do sleep 0.05; done
+        test -z "$(pgrep -x keyd)"
+        keyward --config /etc/keyward/openssl.cnf genkey --type p256 --out key.pem
+        pgrep -x keyd""")

@@ -1,0 +1,189 @@
+"""A throwaway Debian machine for the package and the guides, and the test that it leaves no trace.
+
+It is this machine's /usr, /etc and /var under overlays, in namespaces of its own, with systemd as
+its first process and loopback as its only network.
+"""
+
+import fcntl
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from harness.product import REPOSITORY, environment, require, run, wait_until
+
+pytestmark = pytest.mark.unsanitized
+
+BOOT = r"""
+mount -t tmpfs tmpfs "$1"
+cd "$1"
+mkdir root
+mount -t tmpfs -o mode=755 tmpfs root
+for tree in usr etc var; do
+    mkdir $tree $tree.work root/$tree
+    mount -t overlay -o lowerdir=/$tree,upperdir=$PWD/$tree,workdir=$PWD/$tree.work none root/$tree
+done
+cd root
+for link in /bin /sbin /lib*; do cp -P $link .; done
+mkdir dev proc sys run root srv host
+mkdir -m 1777 tmp
+cp "$2" keyward.deb
+mount -t tmpfs -o mode=755 tmpfs dev
+for device in null zero full random urandom; do cp -a /dev/$device dev/; done
+ln -s /proc/self/fd dev/fd
+mount -t proc proc proc
+mount --bind -o ro proc/sys proc/sys
+mount -t sysfs -o ro sysfs sys
+mount -t cgroup2 cgroup2 sys/fs/cgroup
+pivot_root . host
+umount --lazy /host
+
+# Start only what a test asks for, and undo what container images do to services and manuals.
+rm -rf /etc/systemd/system/* /lib/systemd/system/*.wants /lib/systemd/system-generators \
+    /usr/sbin/policy-rc.d /etc/dpkg/dpkg.cfg.d/* /var/lib/man-db/auto-update \
+    /etc/keyward /etc/letsencrypt /etc/nginx/sites-enabled/* /etc/nginx/conf.d/*
+: >/etc/fstab
+printf '[Unit]\nWants=systemd-journald.service\n' >/etc/systemd/system/test.target
+ip link set lo up
+mount --make-rshared /
+exec setpriv --bounding-set -sys_time,-sys_module,-sys_rawio,-sys_boot \
+    env container=other /lib/systemd/systemd --unit=test.target
+"""
+
+ORDINARY_SITE = r"""
+echo '127.0.0.1 localhost www.example.org' >/etc/hosts
+openssl req -x509 -newkey ec -pkeyopt group:P-256 -noenc -days 2 -subj /CN=www.example.org \
+    -keyout /etc/ssl/private/site.key -out /etc/ssl/certs/site.pem
+cp /etc/ssl/certs/site.pem /root/trusted.pem
+echo 'cacert = /root/trusted.pem' >/root/.curlrc
+mkdir -p /var/www/html
+echo hello >/var/www/html/index.html
+cat >/etc/nginx/sites-enabled/site <<'END'
+server {
+    listen 127.0.0.1:80;
+    listen 127.0.0.1:443 ssl;
+    root /var/www/html;
+    ssl_certificate /etc/ssl/certs/site.pem;
+    ssl_certificate_key /etc/ssl/private/site.key;
+}
+END
+systemctl start nginx
+"""
+
+
+@pytest.fixture(scope="session")
+def package(tmp_path_factory):
+    """The .deb, built once for all modules and all of pytest's workers."""
+    require(shutil.which("dh"), "debhelper is not installed")
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "package"
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            options = {"DEB_BUILD_OPTIONS": "noopt nostrip"}
+            run(REPOSITORY / "scripts/build-deb", folder, env=options, timeout=900)
+    return next(folder.glob("keyward_*.deb"))
+
+
+@pytest.fixture
+def machine(package):
+    """nginx serves an ordinary key, and /keyward.deb is not yet installed."""
+    with Machine(package) as booted:
+        booted.sh(ORDINARY_SITE)
+        yield booted
+
+
+def own_cgroup():
+    mounts = run("findmnt", "-n", "-t", "cgroup2", "-o", "TARGET", status=None).stdout.split()
+    require(mounts, "systemd needs cgroup2")
+    return mounts[0] + Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip()
+
+
+def remove_cgroup(cgroup):
+    wait_until(lambda: "populated 0" in Path(cgroup, "cgroup.events").read_text(), "all have ended")
+    for folder, _, _ in os.walk(cgroup, topdown=False):
+        os.rmdir(folder)
+
+
+class Machine:
+    def __init__(self, package):
+        self.package = package
+
+    def __enter__(self):
+        require(os.geteuid() == 0, "only root can make the namespaces")
+        require(run("unshare", "--mount", "true", status=None).returncode == 0, "no namespaces")
+        with ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kw-machine-"))
+            self.cgroup = tempfile.mkdtemp(prefix="kw-machine-", dir=own_cgroup())
+            os.chmod(self.cgroup, 0o755)
+            stack.callback(remove_cgroup, self.cgroup)
+            join = f'echo $$ >{shlex.quote(self.cgroup)}/cgroup.procs && exec "$@"'
+            namespaces = ["--mount", "--pid", "--net", "--ipc", "--uts", "--cgroup", "--kill-child"]
+            boot = ["unshare", *namespaces, "sh", "-ec", BOOT, "boot", folder, self.package]
+            self.process = subprocess.Popen(
+                ["sh", "-c", join, "join", *boot],
+                env={"PATH": environment("sh")["PATH"]},
+                stdin=subprocess.DEVNULL,
+                umask=0o022,
+            )
+            stack.callback(self.process.wait)
+            stack.callback(self.process.kill)
+            self.init = wait_until(self._booted_init, "systemd is up", seconds=120)
+            self.sh("systemctl start test.target")
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        with self._stack:
+            print(self.sh("journalctl --no-pager --lines 60", status=None))
+
+    def _booted_init(self):
+        assert self.process.poll() is None, "the machine did not boot"
+        pid = self.process.pid
+        for child in run("pgrep", "--parent", pid, "-x", "systemd", status=None).stdout.split():
+            if Path(f"/proc/{child}/root/run/systemd/private").exists():
+                return child
+        return None
+
+    def sh(self, script, status=0):
+        """Runs as root in /root, stops at the first failure, and gives standard output."""
+        enter = ["nsenter", "--target", self.init, "--all"]
+        shell = ["env", "-u", "OPENSSL_CONF", "-C", "/root", "HOME=/root", "bash", "-e"]
+        return run(*enter, *shell, "-o", "pipefail", "-c", script, status=status, umask=0o22).stdout
+
+    def install(self):
+        self.sh("dpkg --install /keyward.deb")
+
+    def fetch(self, status=0):
+        return self.sh("curl --silent --show-error https://www.example.org/", status=status)
+
+    def keyd_signs_a_handshake(self):
+        def signatures():
+            stats = self.sh("keyward --config /etc/keyward/openssl.cnf stats --json")
+            return json.loads(stats)["operations"]["sign"]
+
+        before = signatures()
+        assert self.fetch() == "hello\n"
+        return signatures() == before + 1
+
+
+def guide(name):
+    """The shell blocks of a guide, joined, by the heading that they are under."""
+    sections = re.split(r"(?m)^## (.*)\n", (REPOSITORY / f"docs/guides/{name}.md").read_text())
+    blocks = [re.findall(r"(?ms)^```sh\n(.*?)^```", text) for text in sections[::2]]
+    headings = ["", *sections[1::2]]
+    return {key: "".join(found) for key, found in zip(headings, blocks, strict=True) if found}
+
+
+def test_the_machine_leaves_no_trace(package):
+    name = f"/etc/keyward-test-{os.getpid()}"
+    with Machine(package) as booted:
+        assert booted.sh(f"echo inside >{name}; cat {name}") == "inside\n"
+        assert not Path(name).exists()
+    assert not Path(booted.cgroup).exists()

@@ -1,0 +1,51 @@
+"""`meson install`, from a fresh clone and from the archive of `meson dist`."""
+
+import shutil
+
+import pytest
+from harness.product import REPOSITORY, run
+
+pytestmark = pytest.mark.unsanitized
+
+QUICK = ["--buildtype=plain", "-Dtests=disabled", "-Dovmf="]
+
+
+def clone(folder):
+    """By way of a repository of its own, since the tree under test need not be one."""
+    origin = folder / "origin"
+    origin.mkdir()
+    git = ["git", "--git-dir", origin, "--work-tree", REPOSITORY]
+    run("git", "init", "--bare", origin)
+    run(*git, "add", "--all")
+    run(*git, "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "Test")
+    run("git", "clone", origin, folder / "clone")
+    return folder / "clone"
+
+
+def dist(folder):
+    source = clone(folder)
+    run("meson", "setup", source / "build", source, *QUICK)
+    run("meson", "dist", "-C", source / "build", "--no-tests", "--formats", "gztar")
+    run("tar", "-xf", *source.glob("build/meson-dist/*.tar.gz"), "-C", folder)
+    return next(folder.glob("keyward-*"))
+
+
+@pytest.mark.parametrize("fetch", [clone, dist])
+def test_an_install_stays_in_its_prefix_and_works_with_the_source_gone(fetch, tmp_path):
+    work, prefix, stage = tmp_path / "work", tmp_path / "prefix", tmp_path / "stage"
+    work.mkdir()
+    source = fetch(work)
+    run("meson", "setup", work / "build", source, "--prefix", prefix, *QUICK)
+    # Staged, so that a stray file shows here and does not land on this machine.
+    run("meson", "install", "-C", work / "build", "--destdir", stage, timeout=900)
+    (stage / prefix.relative_to("/")).rename(prefix)
+    assert [path for path in stage.rglob("*") if not path.is_dir()] == []
+    shutil.rmtree(work)
+
+    keyward, config, key = prefix / "bin/keyward", tmp_path / "site/openssl.cnf", tmp_path / "key"
+    run(keyward, "init", config.parent)
+    run(keyward, "genkey", "--type", "p256", "--out", key, config=config)
+    request = run("openssl", "req", "-new", "-key", key, "-subj", "/CN=test", config=config).stdout
+    assert "verify OK" in run("openssl", "req", "-verify", "-noout", input=request).stderr
+    run(prefix / "libexec/keyward/keyd", "--version")
+    assert (prefix / "share/man/man1/keyward.1").exists()
