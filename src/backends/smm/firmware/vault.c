@@ -137,7 +137,11 @@ static kw_smm_status decrypt(const kw_smm_message *message, kw_smm_key *key)
     memcpy(key, text, size);
     if (!run_cipher(message, key, size, tag, false))
         return KW_SMM_FAULT;
-    return crypto_verify_16(tag, text + size) == 0 ? KW_SMM_OK : KW_SMM_BAD_BLOB;
+    if (crypto_verify_16(tag, text + size) == 0)
+        return KW_SMM_OK;
+    /* This is a real key with bits of the caller's choice flipped. Nothing may look at it. */
+    kw_vault_wipe(key, sizeof(*key));
+    return KW_SMM_BAD_BLOB;
 }
 
 static void hash_two(const void *first, size_t first_size, const void *second, size_t second_size,

@@ -10,7 +10,8 @@ void kw_vault_wipe(void *bytes, size_t size);
 bool kw_vault_random(uint8_t *bytes, size_t size);
 kw_smm_status kw_vault_describe(kw_smm_description *description);
 
-/* Both follow the message's `fresh` and `binding`, and use its `blob` and `blob_size`. */
+/* Both follow the message's `fresh` and `binding`, and use its `blob` and `blob_size`.
+ * A blob that does not open leaves nothing of itself in `key`. */
 kw_smm_status kw_vault_seal(const kw_smm_key *key, kw_smm_message *message);
 kw_smm_status kw_vault_open(const kw_smm_message *message, kw_smm_key *key);
 
