@@ -180,7 +180,7 @@ START_TEST(an_rsa_key_with_any_wrong_number_is_refused)
     kw_smm_message *message = start();
     kw_smm_key key;
 
-    put_new_key(message, "rsa2048", &key);
+    put_new_key(message, _i == 0 ? "rsa2048" : "rsa4096", &key);
     ck_assert_uint_eq(submit(message), KW_SMM_OK);
     for (size_t last = offsetof(kw_smm_key, rsa.p) - 1; last < sizeof(key);
          last += sizeof(key.rsa.p)) {
@@ -208,6 +208,24 @@ START_TEST(one_smi_does_a_bounded_amount_of_work)
 }
 END_TEST
 
+/* If it had, the time that a refusal takes would depend on the key inside. */
+START_TEST(an_altered_blob_has_no_say_in_how_much_work_an_smi_does)
+{
+    kw_smm_message *message = start();
+    kw_smm_key key;
+
+    prepare_signing(message, "p256", &key);
+    message->blob[KW_SMM_SALT_SIZE] ^= KW_SMM_P256 ^ KW_SMM_RSA_KEY;
+    for (size_t i = 0; i < KW_SMM_BATCH; i++)
+        mailslot->messages[i] = *message;
+    mailslot->count = KW_SMM_BATCH;
+    kw_smm_serve(mailslot);
+    ck_assert_uint_eq(mailslot->messages[0].status, KW_SMM_BAD_BLOB);
+    ck_assert_uint_eq(mailslot->count, KW_SMM_BATCH);
+    free(message);
+}
+END_TEST
+
 START_TEST(without_random_numbers_no_key_is_made)
 {
     kw_smm_message *message = start();
@@ -227,7 +245,8 @@ void add_smm_handler_tests(TCase *tests)
     tcase_add_test(tests, with_a_flipped_bit_in_the_root_nothing_is_sealed);
     tcase_add_test(tests, a_blob_opens_only_whole_with_its_binding_under_its_root);
     tcase_add_loop_test(tests, a_scalar_out_of_range_and_a_point_off_the_curve_are_refused, 0, 2);
-    tcase_add_test(tests, an_rsa_key_with_any_wrong_number_is_refused);
+    tcase_add_loop_test(tests, an_rsa_key_with_any_wrong_number_is_refused, 0, 2);
+    tcase_add_test(tests, an_altered_blob_has_no_say_in_how_much_work_an_smi_does);
     tcase_add_loop_test(tests, one_smi_does_a_bounded_amount_of_work, 0, 2);
     tcase_add_test(tests, without_random_numbers_no_key_is_made);
 }

@@ -11,7 +11,7 @@
 #define LONGEST_SCALAR 48
 #define FACTOR_SIZE (KW_SMM_RSA_SIZE / 2)
 #define SHORTEST_MODULUS 256
-#define SHORTEST_FACTOR 64
+#define FACTOR_SLACK 16
 
 typedef struct curve {
     int id;
@@ -53,15 +53,21 @@ static kw_smm_status sign_ec(const kw_smm_key *key, kw_smm_message *message)
 {
     const curve *on = curve_of(key);
     br_ec_public_key public = {on->id, (uint8_t *)key->curve.point, 1 + 2 * on->size};
+    static const uint8_t zero[LONGEST_SCALAR];
     uint8_t digest[LONGEST_SCALAR];
+    uint8_t again[2 * LONGEST_SCALAR];
 
     if (message->data_size != on->size)
         return KW_SMM_BAD_REQUEST;
     memcpy(digest, message->data, on->size);
     message->data_size = (uint32_t)sign_digest(key, digest, message->data);
+    /* BearSSL cannot verify with a digest of zero. Signing is deterministic, so then sign again. */
     bool valid =
-        message->data_size != 0 && br_ecdsa_i31_vrfy_raw(on->code, digest, on->size, &public,
-                                                         message->data, message->data_size);
+        message->data_size != 0 && (memcmp(digest, zero, on->size) == 0
+                                        ? sign_digest(key, digest, again) != 0 &&
+                                              memcmp(again, message->data, 2 * on->size) == 0
+                                        : br_ecdsa_i31_vrfy_raw(on->code, digest, on->size, &public,
+                                                                message->data, message->data_size));
     return valid ? KW_SMM_OK : KW_SMM_FAULT;
 }
 
@@ -180,19 +186,23 @@ static kw_smm_status run_rsa(const kw_smm_key *key, uint8_t *block, size_t size)
     return done && memcmp(undone, input, size) == 0 ? KW_SMM_OK : KW_SMM_FAULT;
 }
 
+/* Odd and about half as long as the modulus, which is what bounds the work of an operation. */
+static bool is_half(const uint8_t *factor, size_t modulus_size)
+{
+    size_t twice = 2 * length_of(factor, FACTOR_SIZE);
+
+    return factor[FACTOR_SIZE - 1] % 2 == 1 && twice + FACTOR_SLACK >= modulus_size &&
+           twice <= modulus_size + FACTOR_SLACK;
+}
+
 /* Testing primes would stop the CPUs for seconds. The caller has, and we check every result. */
 static kw_smm_status accept_rsa(kw_smm_key *key)
 {
     size_t size = length_of(key->rsa.n, KW_SMM_RSA_SIZE);
-    uint8_t block[KW_SMM_RSA_SIZE + 8];
+    uint8_t block[KW_SMM_RSA_SIZE];
 
     if (size < SHORTEST_MODULUS || key->rsa.n[KW_SMM_RSA_SIZE - 1] % 2 == 0 || key->exponent < 3 ||
-        length_of(key->rsa.p, FACTOR_SIZE) < SHORTEST_FACTOR ||
-        length_of(key->rsa.q, FACTOR_SIZE) < SHORTEST_FACTOR)
-        return KW_SMM_BAD_KEY;
-    br_rsa_private_key private = private_rsa(key);
-    if (br_rsa_i31_compute_modulus(block, &private) != size ||
-        memcmp(block, tail(key->rsa.n, KW_SMM_RSA_SIZE, size), size) != 0)
+        !is_half(key->rsa.p, size) || !is_half(key->rsa.q, size))
         return KW_SMM_BAD_KEY;
     if (!kw_vault_random(block, size))
         return KW_SMM_FAULT;

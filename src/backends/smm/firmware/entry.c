@@ -102,6 +102,9 @@ EFI_STATUS EFIAPI kw_entry([[maybe_unused]] EFI_HANDLE image, EFI_SYSTEM_TABLE *
         base->get_table(base, &smm) != EFI_SUCCESS)
         return EFI_UNSUPPORTED;
 
+    /* Better no table than one that nothing answers. */
+    if (!kw_smm_entropy(&(uint8_t){0}, 1))
+        return EFI_UNSUPPORTED;
     EFI_STATUS status = publish_mailslot();
     return status == EFI_SUCCESS
                ? smm->register_protocol_notify(&end_of_dxe, on_end_of_dxe, &registration)
