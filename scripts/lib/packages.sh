@@ -1,13 +1,25 @@
 # shellcheck shell=bash disable=SC2034
 # The Debian packages that the scripts need, and how to install them. Source it after common.sh.
 
-readonly BUILD_PACKAGES=(build-essential meson ninja-build pkg-config libssl-dev libcbor-dev
+BUILD_PACKAGES=(build-essential meson ninja-build pkg-config libssl-dev libcbor-dev
     libtss2-dev)
-readonly DEMO_PACKAGES=(openssl nginx-light swtpm python3 python3-cryptography)
+DEMO_PACKAGES=(openssl nginx-light swtpm python3 python3-cryptography)
 readonly TEST_PACKAGES=(check curl strace python3-pytest python3-pytest-xdist python3-cbor2
     tpm2-tools tpm2-openssl tpm2-abrmd dbus-daemon)
 readonly LINT_PACKAGES=(check git clang-format clang-tidy shellcheck mypy python3-venv
     python3-cryptography)
+
+has_smm() {
+    [[ $(uname -m) == x86_64 ]]
+}
+
+SMM_OPTION=-Dsmm=disabled
+if has_smm; then
+    SMM_OPTION=-Dsmm=enabled
+    BUILD_PACKAGES+=(gnu-efi libbearssl-dev libsodium-dev ovmf)
+    DEMO_PACKAGES+=(qemu-system-x86 busybox-static curl)
+fi
+readonly SMM_OPTION BUILD_PACKAGES DEMO_PACKAGES
 
 is_installed() {
     # Any flavour of nginx will do.
