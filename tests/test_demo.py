@@ -20,7 +20,7 @@ TABLE = {"ordinary key": "FOUND", "inproc": "FOUND", "ipc": "not found", "tpm": 
 
 def table(output):
     rows = re.findall(r"(?m)^(\S.*?)  .* ok TLSv1\.3 +\d+\.\d+ ms +(.*)$", output)
-    return {backend: scan for backend, scan in rows if backend in TABLE}
+    return dict(rows)
 
 
 def working_folder(output):
@@ -53,15 +53,16 @@ def test_the_demo_builds_and_runs_for_an_ordinary_user():
         run("chmod", "-R", "a+rX", checkout)
         user = "nobody" if os.geteuid() == 0 else None
         path = {"PATH": "/usr/bin:/bin"}
-        output = run(checkout / "scripts/demo", user=user, env=path, cwd=home, timeout=600).stdout
+        demo = [checkout / "scripts/demo", "--no-smm"]
+        output = run(*demo, user=user, env=path, cwd=home, timeout=600).stdout
     assert table(output) == TABLE
     assert_nothing_is_left(working_folder(output))
 
 
-def test_the_demo_finds_the_key_in_nginx_unless_keyd_or_the_emulated_tpm_holds_it():
-    output = run(DEMO, "--prefix", PREFIX).stdout
+def test_the_demo_finds_the_key_in_nginx_unless_keyd_or_an_emulated_holder_has_it():
+    output = run(DEMO, "--prefix", PREFIX, timeout=600).stdout
     assert re.search(r"(?m)^tpm .*emulated", output)
-    assert table(output) == TABLE
+    assert table(output) == TABLE | {"smm": "not found"}
     assert_nothing_is_left(working_folder(output))
 
 

@@ -1,9 +1,13 @@
-"""The part of scripts/demo that runs once Keyward is installed. Usage: demo.py PREFIX FOLDER"""
+"""The part of scripts/demo that runs once Keyward is installed.
+
+Usage: demo.py PREFIX FOLDER, and in the SMM guest demo.py PREFIX FOLDER EARLIER_FOLDER
+"""
 
 import json
 import os
 import pwd
 import re
+import shutil
 import signal
 import socket
 import ssl
@@ -59,6 +63,15 @@ class Site:
             holders = ["--for", ",".join(backends), "--config", str(self.config)]
             self.run(self.keyward, "import", self.ordinary_key, "--out", self.key, *holders)
 
+    def continue_in_guest(self, earlier: Path) -> None:
+        """Takes the key file and certificate of the other rows, and adds a slot for this guest."""
+        self.tpm.mkdir(parents=True)
+        self.run(self.keyward, "init", self.folder)
+        for path in (self.ordinary_key, self.key, self.certificate):
+            shutil.copyfile(earlier / path.name, path)
+        slot = ["--root", str(earlier / "inproc.root"), "--add", "smm"]
+        self.run(self.keyward, "reseal", self.key, *slot, "--config", self.config)
+
     def switch(self, backend: str) -> None:
         text = re.sub(r"(?m)^backend\s*=.*$", f"backend = {backend}", self.config.read_text())
         self.config.write_text(text)
@@ -112,7 +125,7 @@ class Row:
     expect_found: bool
     needs_keyd: bool = False
     needs_tpm: bool = False
-    available: Callable[[], bool] = lambda: True
+    handshakes: int = HANDSHAKES
 
 
 ROWS = [
@@ -122,6 +135,7 @@ ROWS = [
     Row("ipc", "keyd", expect_found=False, needs_keyd=True),
     Row("tpm", "a TPM (emulated)", expect_found=False, needs_tpm=True),
 ]
+GUEST_ROW = Row("smm", "SMRAM (emulated)", expect_found=False, handshakes=20)
 
 
 def _environment(config: str) -> dict[str, str]:
@@ -196,11 +210,11 @@ def _show_row(site: Site, row: Row) -> None:
             running.enter_context(site.running_keyd())
         if row.needs_tpm:
             running.enter_context(site.running_tpm())
-        signed_before = site.signatures_by_tpm()
+        signed_before = site.signatures_by_tpm() if row.needs_tpm else 0
         master = running.enter_context(site.running_nginx(port, key, config)).pid
         try:
             protocols, seconds = zip(
-                *(_fetch(client, port) for _ in range(HANDSHAKES)), strict=True
+                *(_fetch(client, port) for _ in range(row.handshakes)), strict=True
             )
         except OSError as error:
             print(COLUMNS.format(name, row.key_is_in, "FAILED", "-", "-"), flush=True)
@@ -227,29 +241,31 @@ def _scan(site: Site, master: int) -> bool | None:
         return None
 
 
-def main(prefix: Path, folder: Path) -> int:
+def main(prefix: Path, folder: Path, earlier: Path | None = None) -> int:
     # A signal takes effect between rows, so that it cannot come between a start and its clean-up.
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.append(received))
     os.umask(0o022)
 
-    rows = [row for row in ROWS if row.available()]
     site = Site(prefix, folder)
-    site.create([row.backend for row in rows if row.backend])
+    if earlier:
+        site.continue_in_guest(earlier)
+        _show_row(site, GUEST_ROW)
+        return 0
+    site.create([row.backend for row in ROWS if row.backend])
     print("\nOne P-256 key and one certificate. Keyward's rows differ only in `backend =`.")
-    print(f"Time is the median of {HANDSHAKES} full handshakes, client included.\n")
+    print("Time is the median of full handshakes, client included.\n")
     print(COLUMNS.format("backend", "the key is in", "handshake", "time", "key in nginx's memory"))
-    for row in rows:
+    for row in ROWS:
         if signals:
             return 128 + signals[0]
         _show_row(site, row)
-    print("\nThe TPM is swtpm, a program. It protects nothing, and a chip is far slower.")
     return 0
 
 
 if __name__ == "__main__":
     try:
-        sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2])))
+        sys.exit(main(*map(Path, sys.argv[1:])))
     except (DemoError, OSError, subprocess.TimeoutExpired) as failure:
         sys.exit(f"demo: {failure}")

@@ -2,10 +2,12 @@
 # The Debian packages that the scripts need, and how to install them. Source it after common.sh.
 
 BUILD_PACKAGES=(build-essential meson ninja-build pkg-config libssl-dev libcbor-dev
-    libtss2-dev)
+    libtss2-dev libseccomp-dev)
 DEMO_PACKAGES=(openssl nginx-light swtpm python3 python3-cryptography)
-readonly TEST_PACKAGES=(check curl strace python3-pytest python3-pytest-xdist python3-cbor2
-    tpm2-tools tpm2-openssl tpm2-abrmd dbus-daemon)
+TEST_PACKAGES=(check curl strace python3-pytest python3-pytest-xdist python3-cbor2
+    tpm2-tools tpm2-openssl tpm2-abrmd libtss2-tcti-tabrmd0 dbus-daemon)
+mapfile -t -O "${#TEST_PACKAGES[@]}" TEST_PACKAGES < <(cat scripts/packages/*.txt)
+readonly TEST_PACKAGES
 readonly LINT_PACKAGES=(check git clang-format clang-tidy shellcheck mypy python3-venv
     python3-cryptography)
 
