@@ -2,21 +2,28 @@
 #ifndef KW_KEYD_HANDLES_H
 #define KW_KEYD_HANDLES_H
 
+#include "quota.h"
+#include "rules.h"
+
 #include "backends/backend.h"
 
-#define KW_HANDLE_LIMIT 65536
+typedef struct kw_held_key {
+    uint64_t handle;
+    kw_key *key;
+    kw_fingerprint fingerprint;
+} kw_held_key;
 
-/* Starts as {0}. */
+/* Set `account`, which pays for each key, and zero the rest. */
 typedef struct kw_handles {
+    kw_account *account;
     void *tree;
-    size_t count;
 } kw_handles;
 
 /* Takes the key, also when it fails. A key that had this handle is unloaded. */
-kw_status kw_handles_put(kw_handles *handles, uint64_t handle, kw_key *key);
+kw_status kw_handles_put(kw_handles *handles, kw_held_key held);
 
 /* KW_ERROR_STALE if there is none. */
-kw_status kw_handles_get(const kw_handles *handles, uint64_t handle, kw_key **key);
+kw_status kw_handles_get(const kw_handles *handles, uint64_t handle, const kw_held_key **held);
 
 void kw_handles_remove(kw_handles *handles, uint64_t handle);
 void kw_handles_free(kw_handles *handles);

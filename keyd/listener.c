@@ -3,7 +3,7 @@
 #include "systemd.h"
 
 #include "core/user.h"
-#include "protocol/channel.h"
+#include "protocol/address.h"
 
 #include <fcntl.h>
 #include <libgen.h>
@@ -58,7 +58,7 @@ static kw_status follow_link(struct sockaddr_un *address)
         return KW_OK;
     snprintf(joined, sizeof(joined), "%s/%s", folder_of(address, storage), target);
 
-    kw_status status = kw_channel_address(target[0] == '/' ? target : joined, address);
+    kw_status status = kw_address_unix(target[0] == '/' ? target : joined, address);
     return status == KW_OK ? check_folder(address) : status;
 }
 
@@ -116,7 +116,7 @@ kw_status kw_listener_open(const char *path, kw_listener *listener)
     kw_status status = kw_systemd_take_socket(&listener->socket);
     if (status != KW_OK || listener->socket >= 0)
         return status;
-    status = kw_channel_address(path, &listener->address);
+    status = kw_address_unix(path, &listener->address);
     if (status != KW_OK)
         return status;
 
@@ -133,6 +133,29 @@ kw_status kw_listener_open(const char *path, kw_listener *listener)
         status = bind_and_listen(listener);
     if (status != KW_OK)
         close_descriptors(listener);
+    return status;
+}
+
+kw_status kw_listener_open_tcp(const char *text, kw_listener *listener)
+{
+    struct addrinfo *list = NULL;
+    kw_host host;
+    kw_status status = kw_address_parse_host(text, &host);
+
+    *listener = (kw_listener){.socket = -1, .lock = -1};
+    if (status == KW_OK)
+        status = kw_address_resolve(&host, &list);
+    if (status != KW_OK)
+        return status;
+    listener->socket = socket(list->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (listener->socket < 0 ||
+        setsockopt(listener->socket, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
+        bind(listener->socket, list->ai_addr, list->ai_addrlen) != 0 ||
+        listen(listener->socket, SOMAXCONN) != 0) {
+        status = kw_fail(KW_ERROR_CONFIG, "cannot listen on %s: %m", text);
+        close_descriptors(listener);
+    }
+    freeaddrinfo(list);
     return status;
 }
 

@@ -1,19 +1,21 @@
 /* keyd: holds private keys for other processes. */
+#include "confine.h"
 #include "listener.h"
+#include "memory.h"
+#include "metrics.h"
 #include "private.h"
 #include "server.h"
 #include "systemd.h"
 
 #include "core/config.h"
 #include "core/crypto.h"
+#include "protocol/address.h"
 
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -24,24 +26,15 @@ static const char usage[] =
     "Usage: keyd --config FILE\n"
     "\n"
     "Holds private keys for applications that use Keyward's `ipc` backend. Runs in the\n"
-    "foreground until SIGTERM or SIGINT. `keyward init DIR` writes a config, DIR/keyd.conf:\n"
+    "foreground until SIGTERM or SIGINT. SIGHUP reloads who is allowed, the revoked keys\n"
+    "and the roots. `keyward init DIR` writes a config, DIR/keyd.conf:\n"
     "\n"
     "  backend = inproc            where keyd keeps the keys: inproc, tpm or smm\n"
     "  root = DIR/keyd.root        the secret that opens their slots\n"
     "  socket = DIR/keyd.sock      where to listen\n"
     "  allow = www-data, @ssl-cert who is served, besides root and keyd's own user\n";
 
-/* Comes before any secret is read. It stops ptrace and /proc/PID/mem even for our own user. */
-static kw_status shut_out_debuggers(void)
-{
-    struct rlimit no_core = {0, 0};
-
-    if (prctl(PR_SET_DUMPABLE, 0) != 0 || setrlimit(RLIMIT_CORE, &no_core) != 0)
-        return kw_fail(KW_ERROR_INTERNAL, "cannot turn off dumps and tracing: %m");
-    return KW_OK;
-}
-
-/* Gives a descriptor that becomes readable when we are asked to stop. */
+/* Gives a descriptor that becomes readable when we are asked to stop or to reload. */
 static kw_status catch_signals(int *stop)
 {
     sigset_t signals;
@@ -50,6 +43,7 @@ static kw_status catch_signals(int *stop)
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     *stop = signalfd(-1, &signals, SFD_CLOEXEC);
     return *stop >= 0 ? KW_OK : kw_fail(KW_ERROR_INTERNAL, "cannot catch signals: %m");
@@ -80,40 +74,82 @@ static kw_status describe_holder(kw_backend *backend, char text[KW_HOLDER_TEXT_S
     return KW_OK;
 }
 
-static kw_status serve(kw_service *service, const char *path)
+static kw_status serve_metrics(kw_service *service)
 {
+    const char *address = kw_settings_get(service->settings, KW_SETTING_METRICS);
+    kw_listener listener;
+
+    if (address == NULL)
+        return KW_OK;
+    kw_status status = kw_listener_open_tcp(address, &listener);
+    return status == KW_OK ? kw_metrics_start_serving(service->backend, listener.socket)
+                           : kw_fail_within(status, "metrics");
+}
+
+static void serve_until_stopped(kw_service *service, const char *config, int listener, int signals)
+{
+    struct signalfd_siginfo caught;
+
+    kw_systemd_notify("READY=1");
+    for (;;) {
+        kw_server_run(service, listener, signals);
+        if (read(signals, &caught, sizeof(caught)) != sizeof(caught) || caught.ssi_signo != SIGHUP)
+            break;
+        if (kw_service_reload(service, config) == KW_OK)
+            fprintf(stderr, "keyd: reloaded %s\n", config);
+        else
+            fprintf(stderr, "keyd: not reloaded, so the old config stays in force: %s\n",
+                    kw_error_message());
+    }
+    kw_systemd_notify("STOPPING=1");
+}
+
+static kw_status serve(kw_service *service, const char *config)
+{
+    const char *address = kw_settings_get(service->settings, KW_SETTING_SOCKET);
+    const char *remote = kw_address_remote(address);
     char holder[KW_HOLDER_TEXT_SIZE] = "a holder that is away";
     kw_listener listener;
-    int stop = -1;
-    kw_status status = catch_signals(&stop);
+    int signals = -1;
+    kw_status status = catch_signals(&signals);
 
     if (status == KW_OK)
         status = describe_holder(service->backend, holder);
     if (status == KW_OK)
-        status = kw_listener_open(path, &listener);
+        status = remote != NULL ? kw_listener_open_tcp(remote, &listener)
+                                : kw_listener_open(address, &listener);
     if (status != KW_OK)
         return status;
-    fprintf(stderr, "keyd: listening on %s, for keys sealed to %s\n", path, holder);
-    kw_systemd_notify("READY=1");
-    kw_server_run(service, listener.socket, stop);
+    status = serve_metrics(service);
+    if (status == KW_OK)
+        status = kw_confine(service->settings);
+    if (status == KW_OK) {
+        fprintf(stderr, "keyd: listening on %s, for keys sealed to %s\n", address, holder);
+        serve_until_stopped(service, config, listener.socket, signals);
+    }
+    kw_metrics_stop_serving();
     kw_listener_close(&listener);
     /* Threads that still run are using what an orderly exit would free. */
     if (!kw_server_drain())
         _exit(EXIT_SUCCESS);
-    return KW_OK;
+    return status;
 }
 
 static kw_status run_shared(const char *config)
 {
     kw_settings settings = {0};
     kw_service service = {0};
+    const char *warning = kw_memory_lock();
     kw_status status = kw_config_read_keyd(config, &settings);
+
+    if (warning != NULL)
+        fprintf(stderr, "keyd: warning: %s\n", warning);
 
     if (status == KW_OK)
         status = kw_service_open(&settings, &service);
     if (status == KW_OK) {
         warn_of_exposed_root(kw_settings_get(&settings, KW_SETTING_ROOT));
-        status = serve(&service, kw_settings_get(&settings, KW_SETTING_SOCKET));
+        status = serve(&service, config);
     }
     kw_service_close(&service);
     kw_settings_free(&settings);
@@ -123,7 +159,7 @@ static kw_status run_shared(const char *config)
 /* With no config, `settings` are those of a private keyd. */
 static int run(const char *config, char **settings)
 {
-    kw_status status = shut_out_debuggers();
+    kw_status status = kw_memory_shut_out_debuggers();
 
     /* OPENSSL_CONF may well activate the provider, and is none of our business. */
     OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);

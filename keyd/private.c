@@ -45,10 +45,12 @@ kw_status kw_private_run(char **words)
 {
     kw_settings settings = {0};
     kw_service service = {.log = {.program = "keyd", .target = "none"}};
-    struct ucred peer;
+    kw_channel channel = {.stream.socket = STDIN_FILENO};
+    kw_peer peer = {0};
+    kw_account *account = NULL;
     pthread_t watchdog;
 
-    if (getsockopt(STDIN_FILENO, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) != 0)
+    if (kw_peer_of_socket(STDIN_FILENO, &peer) != KW_OK)
         return kw_fail(KW_ERROR_INVALID, "--private is for the provider, which passes a socket");
     /* A session of our own also keeps Ctrl-C from stopping us with a key loaded. */
     if (daemon(1, 1) != 0)
@@ -61,9 +63,13 @@ kw_status kw_private_run(char **words)
     if (status == KW_OK)
         status = kw_service_open(&settings, &service);
     if (status == KW_OK)
-        kw_session_run(&service, STDIN_FILENO, &peer);
+        status = kw_account_open(&peer, &account);
+    if (status == KW_OK)
+        kw_session_run(&service, &channel, &peer, account);
     else
-        kw_session_refuse(&service, STDIN_FILENO, status);
+        kw_session_refuse(&service, &channel, &peer, status);
+    kw_account_close(account);
+    kw_peer_free(&peer);
     kw_service_close(&service);
     kw_settings_free(&settings);
     return status;

@@ -2,32 +2,37 @@
 
 #include "stats.h"
 
+#include "core/clock.h"
+#include "protocol/address.h"
+
 #include <errno.h>
-#include <openssl/crypto.h>
+#include <openssl/ssl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/queue.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #define STACK_SIZE ((size_t)512 * 1024)
 #define DRAIN_SECONDS 3
 #define ACCEPT_PAUSE_MS 100
-/* For the listener, the root, the log, a device, and a client that is being refused. */
-#define SPARE_DESCRIPTORS 64
+#define HANDSHAKE_LIMIT_MS 5000
+#define STRANGER_LIMIT 512
 
 typedef struct client {
     LIST_ENTRY(client) link;
     kw_service *service;
-    int socket;
-    struct ucred peer;
+    kw_channel channel;
+    kw_peer peer;
+    kw_account *account;
 } client;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t left = PTHREAD_COND_INITIALIZER;
 static LIST_HEAD(, client) clients = LIST_HEAD_INITIALIZER(clients);
 static _Atomic size_t client_count;
+/* TLS clients that have yet to prove who they are. */
+static _Atomic size_t stranger_count;
 
 static void enlist(client *self)
 {
@@ -40,22 +45,69 @@ static void enlist(client *self)
 
 static void dismiss(client *self)
 {
+    kw_account_close(self->account);
+    kw_peer_free(&self->peer);
     pthread_mutex_lock(&lock);
     LIST_REMOVE(self, link);
     client_count--;
     kw_stats_add(KW_STAT_CONNECTIONS_OPEN, -1);
-    close(self->socket);
+    close(self->channel.stream.socket);
     free(self);
     pthread_cond_signal(&left);
     pthread_mutex_unlock(&lock);
 }
 
+static kw_status admit(client *self)
+{
+    kw_status status = kw_rules_check_peer(&self->peer);
+
+    return status == KW_OK ? kw_account_open(&self->peer, &self->account) : status;
+}
+
+static kw_status meet_stranger(client *self)
+{
+    kw_stream *stream = &self->channel.stream;
+    SSL *tls = SSL_new(self->service->tls);
+
+    kw_address_tune_tcp(stream->socket);
+    if (tls != NULL)
+        SSL_set_accept_state(tls);
+    kw_status status = kw_stream_start_tls(stream, tls, kw_clock_now() + HANDSHAKE_LIMIT_MS);
+    stranger_count--;
+    if (status != KW_OK) {
+        kw_stream_end_tls(stream);
+        return kw_fail_within(status, "in the handshake");
+    }
+    status = kw_peer_of_tls(tls, &self->peer);
+    return status == KW_OK ? admit(self) : status;
+}
+
+/* Closing with the client's hello unread would reset the connection, and lose our refusal. */
+static void linger(int socket)
+{
+    int64_t deadline = kw_clock_now() + ACCEPT_PAUSE_MS;
+    uint8_t unread[512];
+    size_t count = 0;
+
+    shutdown(socket, SHUT_WR);
+    while (kw_clock_now() < deadline &&
+           kw_stream_receive(&(kw_stream){.socket = socket}, unread, sizeof(unread), deadline,
+                             &count) == KW_OK)
+        continue;
+}
+
 static void *serve(void *argument)
 {
     client *self = argument;
+    kw_status status = self->peer.remote ? meet_stranger(self) : KW_OK;
 
-    kw_stats_add(KW_STAT_CONNECTIONS_ACCEPTED, 1);
-    kw_session_run(self->service, self->socket, &self->peer);
+    if (status == KW_OK) {
+        kw_session_run(self->service, &self->channel, &self->peer, self->account);
+    } else if (status != KW_ERROR_UNAVAILABLE) {
+        /* Not for one that only connected and left, as a load balancer's health check does. */
+        kw_session_refuse(self->service, &self->channel, &self->peer, status);
+        linger(self->channel.stream.socket);
+    }
     /* Now rather than at the thread's exit, which could overlap with libcrypto's own clean-up. */
     OPENSSL_thread_stop();
     dismiss(self);
@@ -76,53 +128,54 @@ static kw_status start_thread(client *self)
     return error == 0 ? KW_OK : kw_fail(KW_ERROR_LIMIT, "keyd cannot start another thread: %m");
 }
 
-static void admit(kw_service *service, int socket, size_t limit)
+/* A local client is judged here, before it costs a thread. */
+static kw_status screen(client *self)
+{
+    kw_service *service = self->service;
+    kw_status status =
+        self->peer.remote ? KW_OK : kw_peer_of_socket(self->channel.stream.socket, &self->peer);
+
+    if (status == KW_OK && client_count > service->capacity)
+        status =
+            kw_fail(KW_ERROR_LIMIT, "keyd is at its limit of %zu connections", service->capacity);
+    if (status == KW_OK && stranger_count > STRANGER_LIMIT)
+        status = kw_fail(KW_ERROR_LIMIT, "keyd is at its limit of %d unfinished handshakes",
+                         STRANGER_LIMIT);
+    return status == KW_OK && !self->peer.remote ? admit(self) : status;
+}
+
+static void receive_client(kw_service *service, int socket)
 {
     client *self = malloc(sizeof(*self));
+    bool remote = service->tls != NULL;
 
     if (self == NULL) {
         close(socket);
         return;
     }
-    *self = (client){.service = service, .socket = socket};
+    *self = (client){.service = service, .channel.stream.socket = socket, .peer.remote = remote};
     enlist(self);
+    stranger_count += remote;
 
-    kw_status status = kw_access_check(&service->access, socket, &self->peer);
-    if (status == KW_OK && client_count > limit)
-        status = kw_fail(KW_ERROR_LIMIT, "keyd is at its limit of %zu connections", limit);
+    kw_status status = screen(self);
     if (status == KW_OK)
         status = start_thread(self);
     if (status != KW_OK) {
-        kw_session_refuse(service, socket, status);
+        stranger_count -= remote;
+        kw_session_refuse(service, &self->channel, &self->peer, status);
         dismiss(self);
     }
 }
 
-/* Raises the limit on descriptors as far as we may, and returns how many clients fit. */
-static size_t make_room(void)
+void kw_server_run(kw_service *service, int listener, int signals)
 {
-    struct rlimit files = {0};
-
-    getrlimit(RLIMIT_NOFILE, &files);
-    struct rlimit raised = {files.rlim_max, files.rlim_max};
-    if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
-        files = raised;
-    if (files.rlim_cur >= KW_CONNECTION_LIMIT + SPARE_DESCRIPTORS)
-        return KW_CONNECTION_LIMIT;
-    return files.rlim_cur / 2 > SPARE_DESCRIPTORS ? files.rlim_cur - SPARE_DESCRIPTORS
-                                                  : files.rlim_cur / 2;
-}
-
-void kw_server_run(kw_service *service, int listener, int stop)
-{
-    struct pollfd events[] = {{.fd = stop, .events = POLLIN}, {.fd = listener, .events = POLLIN}};
-    size_t limit = make_room();
-
+    struct pollfd events[] = {{.fd = signals, .events = POLLIN},
+                              {.fd = listener, .events = POLLIN}};
     while (poll(events, KW_COUNT(events), -1) < 0 || events[0].revents == 0) {
         int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 
         if (socket >= 0) {
-            admit(service, socket, limit);
+            receive_client(service, socket);
         } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
             kw_error_set("cannot accept a connection: %m");
             kw_log_write(&service->log, kw_error_message());
@@ -140,7 +193,7 @@ bool kw_server_drain(void)
     until.tv_sec += DRAIN_SECONDS;
     pthread_mutex_lock(&lock);
     for (client *each = LIST_FIRST(&clients); each != NULL; each = LIST_NEXT(each, link))
-        shutdown(each->socket, SHUT_RD);
+        shutdown(each->channel.stream.socket, SHUT_RD);
     while (client_count > 0 && error == 0)
         error = pthread_cond_clockwait(&left, &lock, CLOCK_MONOTONIC, &until);
     pthread_mutex_unlock(&lock);

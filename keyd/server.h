@@ -7,10 +7,8 @@
 
 #include "session.h"
 
-#define KW_CONNECTION_LIMIT 4096
-
-/* Accepts on `listener` until `stop` is readable. */
-void kw_server_run(kw_service *service, int listener, int stop);
+/* Accepts on `listener` until `signals` is readable. */
+void kw_server_run(kw_service *service, int listener, int signals);
 
 /* Lets requests in progress finish. False if some still run after a few seconds. */
 bool kw_server_drain(void);

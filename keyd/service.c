@@ -1,26 +1,137 @@
 #include "service.h"
 
+#include "audit.h"
+#include "metrics.h"
+#include "quota.h"
+#include "stats.h"
+
+#include "core/config.h"
+#include "protocol/address.h"
+#include "protocol/tls.h"
+
+#include <openssl/ssl.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
+
+#define CONNECTION_LIMIT 8192
+/* For the listeners, the root, the logs, a device, and a client that is being refused. */
+#define SPARE_DESCRIPTORS 64
+
+/* Raises the limit on descriptors as far as we may, and returns how many clients fit. */
+static size_t make_room(void)
+{
+    struct rlimit files = {0};
+
+    getrlimit(RLIMIT_NOFILE, &files);
+    struct rlimit raised = {files.rlim_max, files.rlim_max};
+    if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
+        files = raised;
+    if (files.rlim_cur >= CONNECTION_LIMIT + SPARE_DESCRIPTORS)
+        return CONNECTION_LIMIT;
+    return files.rlim_cur / 2 > SPARE_DESCRIPTORS ? files.rlim_cur - SPARE_DESCRIPTORS
+                                                  : files.rlim_cur / 2;
+}
+
+static kw_status open_tls(const kw_settings *settings, kw_service *service)
+{
+    if (kw_address_remote(kw_settings_get(settings, KW_SETTING_SOCKET)) == NULL)
+        return KW_OK;
+    if (kw_settings_get(settings, KW_SETTING_TLS_ALLOW) == NULL)
+        return kw_fail(
+            KW_ERROR_CONFIG,
+            "`tls_allow` is not set; list the common names of the clients' certificates");
+    return kw_tls_new_context(settings, NULL, &service->tls);
+}
 
 kw_status kw_service_open(const kw_settings *settings, kw_service *service)
 {
     const char *backend = kw_settings_get(settings, KW_SETTING_BACKEND);
+    kw_rules *rules = NULL;
 
+    service->settings = settings;
     service->log.program = "keyd";
     service->log.target = kw_settings_get(settings, KW_SETTING_LOG);
+    service->capacity = make_room();
     if (backend == NULL)
         backend = "inproc";
     if (strcmp(backend, "ipc") == 0)
         return kw_fail(KW_ERROR_CONFIG, "`backend = ipc` is for keyd's clients; to keep the keys "
                                         "inside keyd, set `backend = inproc` in its own config");
 
-    kw_status status =
-        kw_access_parse(kw_settings_get(settings, KW_SETTING_ALLOW), &service->access);
+    kw_status status = kw_rules_read(settings, &rules);
+    kw_rules_enforce(rules);
+    if (status == KW_OK)
+        status = kw_quota_configure(settings, service->capacity);
+    if (status == KW_OK)
+        status = kw_audit_open(kw_settings_get(settings, KW_SETTING_AUDIT));
+    if (status == KW_OK)
+        status = open_tls(settings, service);
     return status == KW_OK ? kw_backend_open(backend, settings, &service->backend) : status;
 }
 
 void kw_service_close(kw_service *service)
 {
     kw_backend_close(service->backend);
-    kw_access_free(&service->access);
+    SSL_CTX_free(service->tls);
+    kw_rules_enforce(NULL);
+}
+
+static void warn_of_changes_that_wait(const kw_settings *running, const kw_settings *wanted)
+{
+    for (kw_setting setting = 0; setting < KW_SETTING_COUNT; setting++) {
+        const char *before = kw_settings_get(running, setting);
+        const char *after = kw_settings_get(wanted, setting);
+
+        if (!kw_setting_is_for(setting, KW_READER_RELOAD) &&
+            strcmp(before ? before : "", after ? after : "") != 0)
+            fprintf(stderr, "keyd: warning: the new `%s` needs a restart\n",
+                    kw_setting_name(setting));
+    }
+}
+
+kw_status kw_service_reload(kw_service *service, const char *config)
+{
+    kw_settings settings = {0};
+    kw_rules *rules = NULL;
+    kw_status status = kw_config_read_keyd(config, &settings);
+
+    if (status == KW_OK)
+        status = kw_rules_read(&settings, &rules);
+    if (status == KW_OK)
+        status = kw_backend_reload(service->backend, &settings);
+    if (status == KW_OK) {
+        kw_rules_enforce(rules);
+        warn_of_changes_that_wait(service->settings, &settings);
+        if (kw_audit_open(kw_settings_get(service->settings, KW_SETTING_AUDIT)) != KW_OK)
+            fprintf(stderr, "keyd: warning: %s; still writing to the old file\n",
+                    kw_error_message());
+    } else {
+        kw_rules_free(rules);
+    }
+    kw_settings_free(&settings);
+    return status;
+}
+
+void kw_service_record(kw_service *service, const kw_peer *peer, kw_span operation,
+                       const kw_fingerprint *key, kw_status status)
+{
+    char line[KW_MESSAGE_SIZE + 2 * KW_USER_TEXT_SIZE];
+
+    /* Bad padding must leave no trace. */
+    if (status == KW_ERROR_DECRYPT)
+        status = KW_OK;
+    if ((key != NULL || status != KW_OK) && !kw_audit_write(peer, operation, key, status)) {
+        kw_stats_add(KW_STAT_AUDIT_LOST, 1);
+        kw_log_write(&service->log, "cannot write to the audit log");
+    }
+    if (!kw_stats_is_failure(status))
+        return;
+    kw_metrics_note_error(status);
+    if (peer->remote)
+        snprintf(line, sizeof(line), "TLS client '%s': %s", peer->name, kw_error_message());
+    else
+        snprintf(line, sizeof(line), "%s, pid %d: %s", peer->name, peer->credentials.pid,
+                 kw_error_message());
+    kw_log_write(&service->log, line);
 }

@@ -2,20 +2,29 @@
 #ifndef KW_KEYD_SERVICE_H
 #define KW_KEYD_SERVICE_H
 
-#include "access.h"
+#include "rules.h"
 
 #include "backends/backend.h"
 #include "core/log.h"
 
 /* Starts as {0}. */
 typedef struct kw_service {
+    const kw_settings *settings; /* as at the start */
     kw_backend *backend;
-    kw_access access;
+    SSL_CTX *tls; /* NULL on a Unix socket */
     kw_log log;
+    size_t capacity; /* connections */
 } kw_service;
 
 /* Borrows the settings. Close the service also after a failure. */
 kw_status kw_service_open(const kw_settings *settings, kw_service *service);
 void kw_service_close(kw_service *service);
+
+/* Applies what can change while we run. After a failure nothing has changed. */
+kw_status kw_service_reload(kw_service *service, const char *config);
+
+/* Counts, logs and audits the outcome of a request, or of an attempt to connect. */
+void kw_service_record(kw_service *service, const kw_peer *peer, kw_span operation,
+                       const kw_fingerprint *key, kw_status status);
 
 #endif

@@ -2,12 +2,21 @@
 #ifndef KW_KEYD_SESSION_H
 #define KW_KEYD_SESSION_H
 
+#include "quota.h"
 #include "service.h"
 
-/* Answers an admitted client until it leaves, then unloads its keys. The socket stays open. */
-void kw_session_run(kw_service *service, int socket, const struct ucred *peer);
+#include "protocol/channel.h"
 
-/* Logs this thread's error and tells it to a client, without reading from it or waiting for it. */
-void kw_session_refuse(kw_service *service, int socket, kw_status status);
+/* How long a client may take over a TLS handshake, the rest of a message, or reading a reply. */
+#define KW_STALL_LIMIT_MS 30000
+
+/* Answers an admitted client until it leaves, then unloads its keys. */
+void kw_session_run(kw_service *service, kw_channel *channel, const kw_peer *peer,
+                    kw_account *account);
+
+/* Records this thread's error and tells it to a client, without reading from it or waiting for it.
+ */
+void kw_session_refuse(kw_service *service, kw_channel *channel, const kw_peer *peer,
+                       kw_status status);
 
 #endif

@@ -16,6 +16,7 @@ static const char *const names[KW_STAT_COUNT] = {
     [KW_STAT_CONNECTIONS_REFUSED] = "connections.refused",
     [KW_STAT_CONNECTIONS_OPEN] = "connections.open",
     [KW_STAT_REQUESTS_FAILED] = "requests.failed",
+    [KW_STAT_AUDIT_LOST] = "audit.lost",
 };
 
 static _Atomic int64_t values[KW_STAT_COUNT];
@@ -32,4 +33,12 @@ void kw_stats_append(kw_counters *counters)
         snprintf(counter->name, sizeof(counter->name), "%s", names[stat]);
         counter->value = (uint64_t)values[stat];
     }
+}
+
+/* Bad padding must leave no trace. The other two are how clients learn what we hold and can hold.
+ */
+bool kw_stats_is_failure(kw_status status)
+{
+    return status != KW_OK && status != KW_ERROR_DECRYPT && status != KW_ERROR_STALE &&
+           status != KW_ERROR_KEY_TYPE;
 }

@@ -3,6 +3,9 @@
 #define KW_KEYD_STATS_H
 
 #include "core/counters.h"
+#include "core/status.h"
+
+#include <stdbool.h>
 
 typedef enum kw_stat {
     KW_STAT_SIGN,
@@ -17,10 +20,14 @@ typedef enum kw_stat {
     KW_STAT_CONNECTIONS_REFUSED,
     KW_STAT_CONNECTIONS_OPEN,
     KW_STAT_REQUESTS_FAILED,
+    KW_STAT_AUDIT_LOST,
     KW_STAT_COUNT,
 } kw_stat;
 
 void kw_stats_add(kw_stat stat, int change);
 void kw_stats_append(kw_counters *counters);
+
+/* Whether an outcome is one to count and log. */
+bool kw_stats_is_failure(kw_status status);
 
 #endif

@@ -14,6 +14,7 @@ core = static_library(
   'core/log.c',
   'core/numbers.c',
   'core/pem.c',
+  'core/policy.c',
   'core/raw_rsa.c',
   'core/request.c',
   'core/root.c',
@@ -34,11 +35,14 @@ core = static_library(
 
 protocol = static_library(
   'protocol',
+  'protocol/address.c',
   'protocol/channel.c',
   'protocol/counters.c',
   'protocol/map.c',
   'protocol/message.c',
-  dependencies: [libcrypto, libcbor],
+  'protocol/stream.c',
+  'protocol/tls.c',
+  dependencies: [libssl, libcrypto, libcbor],
 )
 
 common_backends = files('backends/backend.c', 'backends/inproc/inproc.c')
@@ -71,11 +75,11 @@ client_backends = static_library(
 backends_dep = declare_dependency(
   include_directories: source_root,
   link_with: [client_backends, protocol, core],
-  dependencies: [libcrypto, libcbor, threads],
+  dependencies: [libssl, libcrypto, libcbor, threads],
 )
 
 keyd_backend_sources = common_backends + files('backends/registry_keyd.c')
-keyd_backend_libraries = [libcrypto, libcbor, threads]
+keyd_backend_libraries = [libssl, libcrypto, libcbor, threads]
 if with_tpm
   keyd_backend_libraries += tss
   keyd_backend_sources += files(

@@ -62,13 +62,16 @@ kw_status kw_backend_describe(kw_backend *backend, kw_holder *holder)
 kw_status kw_backend_generate(kw_backend *backend, const kw_key_spec *spec,
                               const kw_key_terms *terms, kw_key **key, kw_buffer *public_key)
 {
-    kw_status status = kw_key_spec_check(spec);
+    kw_policy policy;
+    kw_status status = kw_policy_read(terms->policy, &policy);
 
     *key = NULL;
     if (status == KW_OK)
+        status = kw_key_spec_check(spec);
+    if (status == KW_OK)
         status = backend->methods->generate(backend, spec, terms, key, public_key);
     if (status == KW_OK)
-        **key = (kw_key){.backend = backend, .type = spec->type};
+        **key = (kw_key){.backend = backend, .type = spec->type, .operations = policy.operations};
     return named(backend->methods, status);
 }
 
@@ -94,12 +97,17 @@ kw_status kw_backend_import(kw_backend *backend, kw_span private_key, const kw_k
                             kw_key **key, kw_buffer *public_key)
 {
     size_t start = public_key->size;
+    kw_policy policy;
+    kw_status status = kw_policy_read(terms->policy, &policy);
 
     *key = NULL;
-    kw_status status = backend->methods->import(backend, private_key, terms, key, public_key);
+    if (status == KW_OK)
+        status = backend->methods->import(backend, private_key, terms, key, public_key);
     if (status == KW_OK)
         status =
             identify(backend, (kw_span){public_key->data + start, public_key->size - start}, key);
+    if (status == KW_OK)
+        (*key)->operations = policy.operations;
     return named(backend->methods, status);
 }
 
@@ -109,7 +117,10 @@ kw_status kw_backend_load_again(kw_backend *backend, const kw_keyfile *file, kw_
     kw_status status = backend->methods->load(backend, file, key);
 
     if (status == KW_OK)
-        **key = (kw_key){.backend = backend, .type = file->spec.type, .from_slot = true};
+        **key = (kw_key){.backend = backend,
+                         .type = file->spec.type,
+                         .operations = file->permits.operations,
+                         .from_slot = true};
     return named(backend->methods, status);
 }
 
@@ -140,6 +151,20 @@ kw_status kw_backend_count(kw_backend *backend, kw_counters *counters)
 
     counters->count = 0;
     return methods->count != NULL ? named(methods, methods->count(backend, counters)) : KW_OK;
+}
+
+kw_status kw_backend_metrics(kw_backend *backend, kw_buffer *text)
+{
+    const kw_backend_methods *methods = backend->methods;
+
+    return methods->metrics != NULL ? named(methods, methods->metrics(backend, text)) : KW_OK;
+}
+
+kw_status kw_backend_reload(kw_backend *backend, const kw_settings *settings)
+{
+    const kw_backend_methods *methods = backend->methods;
+
+    return methods->reload != NULL ? named(methods, methods->reload(backend, settings)) : KW_OK;
 }
 
 kw_status kw_key_seal(kw_key *key, kw_keyfile **file)
@@ -190,6 +215,8 @@ kw_status kw_key_operate(kw_key *key, const kw_request *request, kw_buffer *resu
     const kw_backend_methods *methods = key->backend->methods;
     kw_status status = check_request(key->type, request);
 
+    if (status == KW_OK && !methods->is_client)
+        status = kw_policy_check_request(key->operations, request);
     if (status == KW_OK)
         status = methods->operate(key, request, result);
     return named(methods, status);

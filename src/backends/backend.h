@@ -55,6 +55,12 @@ kw_status kw_backend_ping(kw_backend *backend);
 /* The holder's counters, or for `ipc` keyd's. Some holders have none. */
 kw_status kw_backend_count(kw_backend *backend, kw_counters *counters);
 
+/* For `ipc`, appends keyd's metrics in Prometheus's text format. */
+kw_status kw_backend_metrics(kw_backend *backend, kw_buffer *text);
+
+/* Takes new roots, if it has roots and they can be read. One thread at a time; keys stay loaded. */
+kw_status kw_backend_reload(kw_backend *backend, const kw_settings *settings);
+
 /* Seals a generated or imported key, giving a key file with one slot. */
 kw_status kw_key_seal(kw_key *key, kw_keyfile **file);
 

@@ -6,6 +6,7 @@
 
 typedef struct kw_backend_methods {
     const char *name;
+    bool is_client; /* it leaves a key's policy to keyd, which logs what it refuses */
     kw_status (*open)(const kw_settings *settings, kw_backend **backend);
     void (*close)(kw_backend *backend);
     kw_status (*describe)(kw_backend *backend, kw_holder *holder);
@@ -20,6 +21,8 @@ typedef struct kw_backend_methods {
     /* The rest are optional. */
     kw_status (*ping)(kw_backend *backend);
     kw_status (*count)(kw_backend *backend, kw_counters *counters);
+    kw_status (*metrics)(kw_backend *backend, kw_buffer *text);
+    kw_status (*reload)(kw_backend *backend, const kw_settings *settings);
     /* For a holder whose `load` leaves the proof to the first operation. */
     kw_status (*prove)(kw_key *key);
 } kw_backend_methods;
@@ -32,6 +35,7 @@ struct kw_backend {
 struct kw_key {
     kw_backend *backend;
     const kw_key_type *type;
+    unsigned operations; /* that its policy allows */
     bool from_slot;
 };
 

@@ -1,5 +1,7 @@
 #include "core/bytes.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -91,6 +93,21 @@ void kw_buffer_append(kw_buffer *buffer, kw_span bytes)
         return;
     memcpy(end, bytes.data, bytes.size);
     buffer->size += bytes.size;
+}
+
+void kw_buffer_format(kw_buffer *buffer, const char *format, ...)
+{
+    char *text = NULL;
+    va_list arguments;
+
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    buffer->failed |= length < 0;
+    if (length >= 0) {
+        kw_buffer_append(buffer, (kw_span){(const uint8_t *)text, (size_t)length});
+        free(text);
+    }
 }
 
 kw_status kw_buffer_status(const kw_buffer *buffer)

@@ -45,6 +45,7 @@ typedef struct kw_buffer {
 /* Makes room for `count` more bytes and returns where they start, or NULL. `size` is unchanged. */
 uint8_t *kw_buffer_reserve(kw_buffer *buffer, size_t count);
 void kw_buffer_append(kw_buffer *buffer, kw_span bytes);
+void kw_buffer_format(kw_buffer *buffer, const char *format, ...) KW_PRINTF(2);
 kw_status kw_buffer_status(const kw_buffer *buffer);
 kw_span kw_buffer_span(const kw_buffer *buffer);
 

@@ -19,23 +19,6 @@ static kw_status damaged(const char *part)
                    part);
 }
 
-/* A field that we skipped could be a restriction, so every unknown one is refused. */
-static kw_status check_policy(kw_span policy)
-{
-    char name[64];
-    kw_span field;
-
-    if (policy.size == 0)
-        return KW_OK;
-    if (!kw_der_read(&policy, V_ASN1_SEQUENCE, &field) ||
-        !kw_der_read_name(&field, name, sizeof(name)))
-        return damaged("policy");
-    return kw_fail(KW_ERROR_UNSUPPORTED,
-                   "the key's policy has the field '%s', which this Keyward cannot enforce; "
-                   "upgrade Keyward",
-                   name);
-}
-
 static bool read_slot(kw_span *input, kw_slot *slot)
 {
     kw_holder *holder = &slot->holder;
@@ -99,7 +82,7 @@ static kw_status parse(kw_keyfile *file)
         !kw_der_read(&fields, V_ASN1_SEQUENCE, &file->policy) ||
         !kw_der_read(&fields, V_ASN1_SEQUENCE, &slots) || fields.size != 0)
         return damaged("structure");
-    status = check_policy(file->policy);
+    status = kw_policy_read(file->policy, &file->permits);
     if (status != KW_OK)
         return status;
     if (kw_crypto_decode_public(file->public_key, &file->public) != KW_OK)

@@ -4,6 +4,7 @@
 
 #include "core/holder.h"
 #include "core/key_type.h"
+#include "core/policy.h"
 
 #define KW_KEYFILE_LABEL "KEYWARD PRIVATE KEY"
 #define KW_KEYFILE_VERSION 1
@@ -17,6 +18,7 @@ typedef struct kw_keyfile {
     kw_span public_key; /* SubjectPublicKeyInfo */
     kw_span policy;     /* the policy's fields, in DER; empty if there are none */
     EVP_PKEY *public;   /* public_key, decoded */
+    kw_policy permits;  /* policy, decoded */
     kw_key_spec spec;
     kw_slot *slots;
     size_t slot_count;

@@ -13,15 +13,28 @@ static const struct {
     const char *fallback;
 } table[KW_SETTING_COUNT] = {
     [KW_SETTING_BACKEND] = {"backend", BOTH, NULL},
-    [KW_SETTING_ROOT] = {"root", BOTH, NULL},
+    [KW_SETTING_ROOT] = {"root", BOTH | KW_READER_RELOAD, NULL},
+    [KW_SETTING_OLD_ROOT] = {"old_root", BOTH | KW_READER_RELOAD, NULL},
     [KW_SETTING_SOCKET] = {"socket", BOTH, "/run/keyward/keyd.sock"},
     [KW_SETTING_KEYD_USER] = {"keyd_user", KW_READER_PROVIDER, NULL},
+    [KW_SETTING_TLS_CA] = {"tls_ca", BOTH, NULL},
+    [KW_SETTING_TLS_CERT] = {"tls_cert", BOTH, NULL},
+    [KW_SETTING_TLS_KEY] = {"tls_key", BOTH, NULL},
     [KW_SETTING_TCTI] = {"tcti", ALL, "device:/dev/tpmrm0"},
     [KW_SETTING_TPM_PARENT] = {"tpm_parent", ALL, NULL},
     [KW_SETTING_TPM_PASSWORD_FILE] = {"tpm_password_file", ALL, NULL},
     [KW_SETTING_TIMEOUT_MS] = {"timeout_ms", ALL, "5000"},
     [KW_SETTING_LOG] = {"log", BOTH, "stderr"},
-    [KW_SETTING_ALLOW] = {"allow", KW_READER_KEYD, NULL},
+    [KW_SETTING_ALLOW] = {"allow", KW_READER_KEYD | KW_READER_RELOAD, NULL},
+    [KW_SETTING_TLS_ALLOW] = {"tls_allow", KW_READER_KEYD | KW_READER_RELOAD, NULL},
+    [KW_SETTING_REVOKED] = {"revoked", KW_READER_KEYD | KW_READER_RELOAD, NULL},
+    [KW_SETTING_AUDIT] = {"audit", KW_READER_KEYD, NULL},
+    [KW_SETTING_METRICS] = {"metrics", KW_READER_KEYD, NULL},
+    [KW_SETTING_SECCOMP] = {"seccomp", KW_READER_KEYD, "on"},
+    [KW_SETTING_MAX_CONNECTIONS] = {"max_connections", KW_READER_KEYD, "2048"},
+    [KW_SETTING_MAX_KEYS] = {"max_keys", KW_READER_KEYD, "200000"},
+    [KW_SETTING_MAX_REQUESTS] = {"max_requests", KW_READER_KEYD, "1024"},
+    [KW_SETTING_MAX_GENERATIONS] = {"max_generations", KW_READER_KEYD, "16"},
 };
 
 const char *kw_setting_name(kw_setting setting)
@@ -67,17 +80,24 @@ const char *kw_settings_get(const kw_settings *settings, kw_setting setting)
     return settings->values[setting] != NULL ? settings->values[setting] : table[setting].fallback;
 }
 
+kw_status kw_settings_get_number(const kw_settings *settings, kw_setting setting, int highest,
+                                 int *number)
+{
+    const char *text = kw_settings_get(settings, setting);
+    char *end = NULL;
+    long value = text != NULL ? strtol(text, &end, 10) : 0;
+
+    if (value < 1 || value > highest || *end != '\0')
+        return kw_fail(KW_ERROR_CONFIG, "%s is '%s'; set it to a number from 1 to %d",
+                       table[setting].name, text != NULL ? text : "", highest);
+    *number = (int)value;
+    return KW_OK;
+}
+
 kw_status kw_settings_get_timeout(const kw_settings *settings, int *milliseconds)
 {
-    const char *text = kw_settings_get(settings, KW_SETTING_TIMEOUT_MS);
-    char *end = NULL;
-    long value = strtol(text, &end, 10);
-
-    if (*end != '\0' || value < 1 || value > LONGEST_TIMEOUT_MS)
-        return kw_fail(KW_ERROR_CONFIG, "timeout_ms is '%s'; set it to a number from 1 to %d", text,
-                       LONGEST_TIMEOUT_MS);
-    *milliseconds = (int)value;
-    return KW_OK;
+    return kw_settings_get_number(settings, KW_SETTING_TIMEOUT_MS, LONGEST_TIMEOUT_MS,
+                                  milliseconds);
 }
 
 void kw_settings_free(kw_settings *settings)

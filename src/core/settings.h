@@ -9,14 +9,27 @@
 typedef enum kw_setting {
     KW_SETTING_BACKEND,
     KW_SETTING_ROOT,
+    KW_SETTING_OLD_ROOT,
     KW_SETTING_SOCKET,
     KW_SETTING_KEYD_USER,
+    KW_SETTING_TLS_CA,
+    KW_SETTING_TLS_CERT,
+    KW_SETTING_TLS_KEY,
     KW_SETTING_TCTI,
     KW_SETTING_TPM_PARENT,
     KW_SETTING_TPM_PASSWORD_FILE,
     KW_SETTING_TIMEOUT_MS,
     KW_SETTING_LOG,
     KW_SETTING_ALLOW,
+    KW_SETTING_TLS_ALLOW,
+    KW_SETTING_REVOKED,
+    KW_SETTING_AUDIT,
+    KW_SETTING_METRICS,
+    KW_SETTING_SECCOMP,
+    KW_SETTING_MAX_CONNECTIONS,
+    KW_SETTING_MAX_KEYS,
+    KW_SETTING_MAX_REQUESTS,
+    KW_SETTING_MAX_GENERATIONS,
     KW_SETTING_COUNT,
 } kw_setting;
 
@@ -25,6 +38,7 @@ typedef enum kw_reader {
     KW_READER_PROVIDER = 1,
     KW_READER_KEYD = 2,
     KW_READER_PRIVATE_KEYD = 4, /* gets it from the provider that started it */
+    KW_READER_RELOAD = 8,       /* keyd reads it again at SIGHUP */
 } kw_reader;
 
 /* Starts as {0} and owns its strings. Threads may share one that nobody changes. */
@@ -44,6 +58,8 @@ kw_status kw_settings_set(kw_settings *settings, kw_setting setting, const char 
 
 /* The value, else the default, else NULL. */
 const char *kw_settings_get(const kw_settings *settings, kw_setting setting);
+kw_status kw_settings_get_number(const kw_settings *settings, kw_setting setting, int highest,
+                                 int *number);
 kw_status kw_settings_get_timeout(const kw_settings *settings, int *milliseconds);
 
 void kw_settings_free(kw_settings *settings);

@@ -33,6 +33,17 @@ static void store(const char *text)
     }
 }
 
+const char *kw_status_name(kw_status status)
+{
+    static const char *const names[KW_STATUS_LAST + 1] = {
+        "ok",           "internal", "invalid",     "unsupported", "config",         "damaged",
+        "wrong_holder", "denied",   "unavailable", "timeout",     "unknown_handle", "limit",
+        "file",         "decrypt",  "key_type",
+    };
+
+    return names[status];
+}
+
 const char *kw_error_message(void)
 {
     return message;

@@ -40,6 +40,9 @@ typedef enum [[nodiscard]] kw_status{
 /* Passes a failure on with "CONTEXT: " before its message. */
 #define kw_fail_within(status, ...) (kw_error_prefix(__VA_ARGS__), (kw_status)(status))
 
+/* A word such as "denied", which metrics and the audit log promise to keep. */
+const char *kw_status_name(kw_status status);
+
 /* Valid until this thread's next failure. It may be an argument of kw_fail. */
 const char *kw_error_message(void);
 

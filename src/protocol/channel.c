@@ -1,31 +1,11 @@
 #include "protocol/channel.h"
 
-#include "core/clock.h"
-
 #include <arpa/inet.h>
-#include <errno.h>
-#include <limits.h>
-#include <poll.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #define HEADER_SIZE sizeof(uint32_t)
 #define READ_SIZE 1024
 #define LARGEST_IDLE_BUFFER 16384
-
-kw_status kw_channel_address(const char *path, struct sockaddr_un *address)
-{
-    size_t length = strlen(path);
-
-    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    if (strstr(path, "://") != NULL)
-        return kw_fail(KW_ERROR_CONFIG, "`socket` is %s, but must be a Unix socket's path", path);
-    if (length >= sizeof(address->sun_path))
-        return kw_fail(KW_ERROR_CONFIG, "the socket's path is longer than %zu bytes: %s",
-                       sizeof(address->sun_path) - 1, path);
-    memcpy(address->sun_path, path, length);
-    return KW_OK;
-}
 
 static kw_status too_large(size_t size)
 {
@@ -55,24 +35,6 @@ kw_status kw_channel_queue(kw_channel *channel, const kw_message *message)
     return KW_OK;
 }
 
-static kw_status wait_for(int socket, short event, int64_t deadline)
-{
-    struct pollfd state = {.fd = socket, .events = event};
-
-    for (;;) {
-        int64_t left = deadline - kw_clock_now();
-        if (left < 0)
-            left = 0;
-        int ready = poll(&state, 1, left > INT_MAX ? INT_MAX : (int)left);
-        if (ready > 0)
-            return KW_OK;
-        if (ready == 0 && left <= INT_MAX)
-            return kw_fail(KW_ERROR_TIMEOUT, "timed out");
-        if (ready < 0 && errno != EINTR)
-            return kw_fail(KW_ERROR_UNAVAILABLE, "%m");
-    }
-}
-
 static void empty(kw_buffer *buffer)
 {
     if (buffer->capacity > LARGEST_IDLE_BUFFER)
@@ -87,14 +49,12 @@ kw_status kw_channel_flush(kw_channel *channel, int64_t deadline)
     kw_status status = KW_OK;
 
     while (status == KW_OK && channel->sent < output->size) {
-        ssize_t count = send(channel->socket, output->data + channel->sent,
-                             output->size - channel->sent, MSG_NOSIGNAL | MSG_DONTWAIT);
-        if (count >= 0)
-            channel->sent += (size_t)count;
-        else if (errno == EAGAIN)
-            status = wait_for(channel->socket, POLLOUT, deadline);
-        else if (errno != EINTR)
-            status = kw_fail(KW_ERROR_UNAVAILABLE, "%m");
+        size_t count = 0;
+
+        status = kw_stream_send(
+            &channel->stream, (kw_span){output->data + channel->sent, output->size - channel->sent},
+            deadline, &count);
+        channel->sent += count;
     }
     if (status == KW_OK) {
         empty(output);
@@ -103,35 +63,26 @@ kw_status kw_channel_flush(kw_channel *channel, int64_t deadline)
     return status;
 }
 
-/* The buffer grows with the bytes that arrive, not with the length that the peer announces. */
+/* Room for all of it is made at once, and costs memory only as the bytes arrive. */
 static kw_status fill(kw_channel *channel, size_t size, int64_t deadline)
 {
     kw_buffer *input = &channel->input;
-    bool blocking = deadline == KW_NO_DEADLINE;
+    kw_status status = KW_OK;
 
-    while (input->size < size) {
-        uint8_t *space = kw_buffer_reserve(input, READ_SIZE);
+    while (status == KW_OK && input->size < size) {
+        size_t wanted = size > HEADER_SIZE ? size - input->size : READ_SIZE;
+        uint8_t *space = kw_buffer_reserve(input, wanted);
+        size_t count = 0;
+
         if (space == NULL)
             return kw_fail_memory();
-        kw_status status = blocking ? KW_OK : wait_for(channel->socket, POLLIN, deadline);
-        if (status != KW_OK)
-            return status;
-
-        size_t wanted = size - input->size > READ_SIZE ? size - input->size : READ_SIZE;
-        size_t room = input->capacity - input->size;
-        ssize_t count = recv(channel->socket, space, wanted < room ? wanted : room,
-                             blocking ? 0 : MSG_DONTWAIT);
-        if (count > 0)
-            input->size += (size_t)count;
-        else if (count == 0)
-            return kw_fail(KW_ERROR_UNAVAILABLE, "the connection was closed");
-        else if (errno != EINTR && errno != EAGAIN)
-            return kw_fail(KW_ERROR_UNAVAILABLE, "%m");
+        status = kw_stream_receive(&channel->stream, space, wanted, deadline, &count);
+        input->size += count;
     }
-    return KW_OK;
+    return status;
 }
 
-kw_status kw_channel_receive(kw_channel *channel, int64_t deadline, kw_message *message)
+kw_status kw_channel_await(kw_channel *channel, int64_t deadline, size_t *size)
 {
     uint32_t header = 0;
 
@@ -140,11 +91,17 @@ kw_status kw_channel_receive(kw_channel *channel, int64_t deadline, kw_message *
     if (status != KW_OK)
         return status;
     memcpy(&header, channel->input.data, HEADER_SIZE);
+    *size = ntohl(header);
+    return *size <= KW_MESSAGE_LIMIT ? KW_OK : too_large(*size);
+}
 
-    size_t size = ntohl(header);
-    if (size > KW_MESSAGE_LIMIT)
-        return too_large(size);
-    status = fill(channel, HEADER_SIZE + size, deadline);
+kw_status kw_channel_receive(kw_channel *channel, int64_t deadline, kw_message *message)
+{
+    size_t size = 0;
+    kw_status status = kw_channel_await(channel, deadline, &size);
+
+    if (status == KW_OK)
+        status = fill(channel, HEADER_SIZE + size, deadline);
     if (status != KW_OK)
         return status;
     channel->delivered = HEADER_SIZE + size;
@@ -172,5 +129,6 @@ void kw_channel_reset(kw_channel *channel)
 {
     kw_buffer_free(&channel->input);
     kw_buffer_free(&channel->output);
-    *channel = (kw_channel){.socket = channel->socket};
+    kw_stream_end_tls(&channel->stream);
+    *channel = (kw_channel){.stream = channel->stream};
 }

@@ -13,13 +13,13 @@ static void connect_pair(void)
     int sockets[2];
 
     ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets), 0);
-    near.socket = sockets[0];
-    far.socket = sockets[1];
+    near.stream.socket = sockets[0];
+    far.stream.socket = sockets[1];
 }
 
 static void send_raw(kw_span bytes)
 {
-    ck_assert_int_eq(write(near.socket, bytes.data, bytes.size), (ssize_t)bytes.size);
+    ck_assert_int_eq(write(near.stream.socket, bytes.data, bytes.size), (ssize_t)bytes.size);
 }
 
 START_TEST(a_message_may_arrive_a_byte_at_a_time)
@@ -59,13 +59,14 @@ START_TEST(sent_and_discarded_messages_are_wiped_and_the_next_one_is_kept)
 }
 END_TEST
 
-START_TEST(an_announced_length_reserves_no_memory)
+START_TEST(a_length_can_be_judged_before_memory_is_reserved)
 {
-    kw_message message;
+    size_t size = 0;
 
     connect_pair();
     send_raw(BYTES("\x01\0\0\0"));
-    ck_assert_int_eq(kw_channel_receive(&far, 0, &message), KW_ERROR_TIMEOUT);
+    assert_ok(kw_channel_await(&far, 0, &size));
+    ck_assert_uint_eq(size, 1 << 24);
     ck_assert_uint_lt(far.input.capacity, 8192);
 }
 END_TEST
@@ -85,7 +86,7 @@ START_TEST(a_closed_peer_is_an_error_and_no_signal)
     kw_message message = kw_message_new("ping");
 
     connect_pair();
-    close(far.socket);
+    close(far.stream.socket);
     assert_ok(kw_channel_queue(&near, &message));
     ck_assert_int_eq(kw_channel_flush(&near, 0), KW_ERROR_UNAVAILABLE);
     ck_assert_int_eq(kw_channel_receive(&near, 0, &message), KW_ERROR_UNAVAILABLE);
@@ -96,7 +97,7 @@ void add_channel_tests(TCase *tests)
 {
     tcase_add_test(tests, a_message_may_arrive_a_byte_at_a_time);
     tcase_add_test(tests, sent_and_discarded_messages_are_wiped_and_the_next_one_is_kept);
-    tcase_add_test(tests, an_announced_length_reserves_no_memory);
+    tcase_add_test(tests, a_length_can_be_judged_before_memory_is_reserved);
     tcase_add_test(tests, a_length_over_the_limit_is_refused_at_once);
     tcase_add_test(tests, a_closed_peer_is_an_error_and_no_signal);
 }

@@ -6,13 +6,17 @@
 #include "core/software.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-/* The root is read for each use and wiped, so a leak of this process costs its loaded keys alone.
- */
+/* Never changed. After a reload the earlier ones stay, since a thread may still be using them. */
+typedef struct root_paths {
+    kw_settings settings;
+    struct root_paths *earlier;
+} root_paths;
+
+/* A root is read for each use and wiped, so a leak of this process costs its loaded keys alone. */
 typedef struct inproc_backend {
     kw_backend base;
-    char *root_path;
+    root_paths *_Atomic paths;
 } inproc_backend;
 
 typedef struct inproc_key {
@@ -21,55 +25,112 @@ typedef struct inproc_key {
     kw_buffer policy; /* of a new key, until it is sealed */
 } inproc_key;
 
-static kw_status inproc_open(const kw_settings *settings, kw_backend **backend)
+static kw_status set_paths(inproc_backend *self, const kw_settings *settings)
 {
-    const char *root_path = kw_settings_get(settings, KW_SETTING_ROOT);
-    inproc_backend *self = calloc(1, sizeof(*self));
+    root_paths *paths = calloc(1, sizeof(*paths));
 
-    if (self == NULL)
+    if (paths == NULL)
         return kw_fail_memory();
-    if (root_path != NULL) {
-        self->root_path = strdup(root_path);
-        if (self->root_path == NULL) {
-            free(self);
-            return kw_fail_memory();
-        }
+    kw_status status = kw_settings_set(&paths->settings, KW_SETTING_ROOT,
+                                       kw_settings_get(settings, KW_SETTING_ROOT));
+    if (status == KW_OK)
+        status = kw_settings_set(&paths->settings, KW_SETTING_OLD_ROOT,
+                                 kw_settings_get(settings, KW_SETTING_OLD_ROOT));
+    if (status != KW_OK) {
+        kw_settings_free(&paths->settings);
+        free(paths);
+        return status;
     }
-    *backend = &self->base;
+    paths->earlier = self->paths;
+    self->paths = paths;
     return KW_OK;
 }
 
 static void inproc_close(kw_backend *backend)
 {
-    inproc_backend *self = (inproc_backend *)backend;
+    root_paths *paths = ((inproc_backend *)backend)->paths;
 
-    free(self->root_path);
-    free(self);
+    while (paths != NULL) {
+        root_paths *earlier = paths->earlier;
+        kw_settings_free(&paths->settings);
+        free(paths);
+        paths = earlier;
+    }
+    free(backend);
 }
 
-static kw_status read_root(const kw_backend *backend, kw_root *root)
+static kw_status inproc_open(const kw_settings *settings, kw_backend **backend)
 {
-    const inproc_backend *self = (const inproc_backend *)backend;
+    inproc_backend *self = calloc(1, sizeof(*self));
+    kw_status status = self != NULL ? set_paths(self, settings) : kw_fail_memory();
 
-    if (self->root_path == NULL)
+    if (status == KW_OK)
+        *backend = &self->base;
+    else
+        free(self);
+    return status;
+}
+
+static const kw_settings *paths_of(kw_backend *backend)
+{
+    const root_paths *paths = ((inproc_backend *)backend)->paths;
+
+    return &paths->settings;
+}
+
+static kw_status read_root(const kw_settings *paths, kw_setting which, kw_root *root)
+{
+    const char *path = kw_settings_get(paths, which);
+
+    if (path == NULL)
         return kw_fail(KW_ERROR_CONFIG,
                        "`root` is not set; point it at a root that `keyward init` made");
-    kw_status status = kw_root_read(self->root_path, root);
+    kw_status status = kw_root_read(path, root);
     if (status == KW_ERROR_FILE)
-        return kw_fail(status, "%s; check the `root` setting, and that this user may read the file",
-                       kw_error_message());
+        return kw_fail(status, "%s; check the `%s` setting, and that this user may read the file",
+                       kw_error_message(), kw_setting_name(which));
+    return status;
+}
+
+/* Reads both roots, so that a wrong `old_root` is noticed before a key needs it. */
+static kw_status describe_roots(const kw_settings *paths, kw_holder *holder)
+{
+    kw_root root;
+    kw_status status = KW_OK;
+
+    if (kw_settings_get(paths, KW_SETTING_OLD_ROOT) != NULL)
+        status = read_root(paths, KW_SETTING_OLD_ROOT, &root);
+    if (status == KW_OK)
+        status = read_root(paths, KW_SETTING_ROOT, &root);
+    if (status == KW_OK)
+        *holder = root.holder;
+    kw_root_wipe(&root);
+    return status;
+}
+
+static kw_status inproc_reload(kw_backend *backend, const kw_settings *settings)
+{
+    kw_holder holder;
+    kw_status status = describe_roots(settings, &holder);
+
+    return status == KW_OK ? set_paths((inproc_backend *)backend, settings) : status;
+}
+
+static kw_status unseal(const kw_settings *paths, kw_setting which, const kw_keyfile *file,
+                        kw_buffer *private_key)
+{
+    kw_root root;
+    kw_status status = read_root(paths, which, &root);
+
+    if (status == KW_OK)
+        status = kw_root_unseal(&root, file, private_key);
+    kw_root_wipe(&root);
     return status;
 }
 
 static kw_status inproc_describe(kw_backend *backend, kw_holder *holder)
 {
-    kw_root root;
-    kw_status status = read_root(backend, &root);
-
-    if (status == KW_OK)
-        *holder = root.holder;
-    kw_root_wipe(&root);
-    return status;
+    return describe_roots(paths_of(backend), holder);
 }
 
 static void inproc_unload(kw_key *key)
@@ -138,7 +199,7 @@ static kw_status inproc_seal(kw_key *key, kw_keyfile **file)
     kw_buffer private_key = {0};
     kw_buffer public_key = {0};
     kw_root root;
-    kw_status status = read_root(key->backend, &root);
+    kw_status status = read_root(paths_of(key->backend), KW_SETTING_ROOT, &root);
 
     if (status == KW_OK)
         status = kw_crypto_encode_private(self->private, &private_key);
@@ -157,16 +218,15 @@ static kw_status inproc_load(kw_backend *backend, const kw_keyfile *file, kw_key
 {
     inproc_key *self = calloc(1, sizeof(*self));
     kw_buffer private_key = {0};
-    kw_root root;
+    const kw_settings *paths = paths_of(backend);
 
     if (self == NULL)
         return kw_fail_memory();
-    kw_status status = read_root(backend, &root);
-    if (status == KW_OK)
-        status = kw_root_unseal(&root, file, &private_key);
+    kw_status status = unseal(paths, KW_SETTING_ROOT, file, &private_key);
+    if (status == KW_ERROR_WRONG_HOLDER && kw_settings_get(paths, KW_SETTING_OLD_ROOT) != NULL)
+        status = unseal(paths, KW_SETTING_OLD_ROOT, file, &private_key);
     if (status == KW_OK)
         status = kw_crypto_decode_private(kw_buffer_span(&private_key), &self->private);
-    kw_root_wipe(&root);
     kw_buffer_free(&private_key);
     return finish_key(self, status, key);
 }
@@ -187,4 +247,5 @@ const kw_backend_methods kw_inproc_methods = {
     .seal = inproc_seal,
     .operate = inproc_operate,
     .unload = inproc_unload,
+    .reload = inproc_reload,
 };

@@ -1,30 +1,36 @@
 #include "backends/ipc/connection.h"
 
 #include <fcntl.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* Behind a load balancer, the next connection may reach a replica that is alive. */
+#define NEW_CONNECTIONS 3
+
 static bool is_open(const kw_connection *connection)
 {
     struct stat facts;
 
-    return connection->channel.socket >= 0 && fstat(connection->channel.socket, &facts) == 0 &&
+    return connection->channel.stream.socket >= 0 &&
+           fstat(connection->channel.stream.socket, &facts) == 0 &&
            facts.st_dev == connection->device && facts.st_ino == connection->inode;
 }
 
-void kw_connection_abandon(kw_connection *connection)
+void kw_connection_disown(kw_connection *connection)
 {
     if (is_open(connection))
-        close(connection->channel.socket);
-    *connection = KW_CONNECTION_CLOSED;
+        close(connection->channel.stream.socket);
+    connection->channel.stream.socket = -1;
 }
 
 void kw_connection_close(kw_connection *connection)
 {
     kw_channel_reset(&connection->channel);
-    kw_connection_abandon(connection);
+    kw_connection_disown(connection);
 }
 
 /* Takes the result of making a socket. From here on a forked child closes it. */
@@ -46,17 +52,44 @@ static kw_status adopt_socket(kw_connection *connection, int descriptor)
     }
     connection->device = facts.st_dev;
     connection->inode = facts.st_ino;
-    connection->channel.socket = descriptor;
+    connection->channel.stream.socket = descriptor;
     return KW_OK;
 }
 
-static kw_status reach_shared(kw_connection *connection, const kw_endpoint *endpoint,
+static kw_status reach(kw_connection *connection, const kw_endpoint *endpoint,
+                       const struct sockaddr *address, socklen_t size, int64_t deadline)
+{
+    kw_connection_close(connection);
+    kw_status status =
+        adopt_socket(connection, socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+
+    return status == KW_OK ? kw_endpoint_connect(endpoint, connection->channel.stream.socket,
+                                                 address, size, deadline)
+                           : status;
+}
+
+static kw_status reach_remote(kw_connection *connection, const kw_endpoint *endpoint,
                               int64_t deadline)
 {
-    kw_status status = adopt_socket(connection, socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    kw_stream *stream = &connection->channel.stream;
+    struct addrinfo *list = NULL;
+    kw_status status = kw_address_resolve(&endpoint->host, &list);
 
-    return status == KW_OK ? kw_endpoint_connect(endpoint, connection->channel.socket, deadline)
-                           : status;
+    if (status != KW_OK)
+        return status;
+    for (const struct addrinfo *each = list; each != NULL; each = each->ai_next) {
+        status = reach(connection, endpoint, each->ai_addr, each->ai_addrlen, deadline);
+        if (status == KW_OK || status == KW_ERROR_TIMEOUT)
+            break;
+    }
+    freeaddrinfo(list);
+    if (status != KW_OK)
+        return status;
+    kw_address_tune_tcp(stream->socket);
+    SSL *tls = SSL_new(endpoint->tls);
+    if (tls != NULL)
+        SSL_set_connect_state(tls);
+    return kw_stream_start_tls(stream, tls, deadline);
 }
 
 static kw_status start_private(kw_connection *connection, const kw_launcher *launcher)
@@ -97,8 +130,14 @@ static kw_status open_connection(kw_connection *connection, const kw_endpoint *e
     hello.version = KW_PROTOCOL_NEWEST;
     kw_connection_close(connection);
 
-    kw_status status = endpoint->launcher != NULL ? start_private(connection, endpoint->launcher)
-                                                  : reach_shared(connection, endpoint, deadline);
+    kw_status status;
+    if (endpoint->launcher != NULL)
+        status = start_private(connection, endpoint->launcher);
+    else if (endpoint->tls != NULL)
+        status = reach_remote(connection, endpoint, deadline);
+    else
+        status = reach(connection, endpoint, (const struct sockaddr *)&endpoint->address,
+                       sizeof(endpoint->address), deadline);
     if (status == KW_OK)
         status = exchange(channel, &hello, deadline, &reply);
     if (status == KW_OK)
@@ -117,7 +156,8 @@ kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpo
     if (is_open(connection))
         status = exchange(&connection->channel, request, deadline, reply);
     /* keyd may have restarted since the last call. Every request is safe to repeat. */
-    if (status == KW_ERROR_UNAVAILABLE) {
+    for (int tries = endpoint->tls != NULL ? NEW_CONNECTIONS : 1;
+         status == KW_ERROR_UNAVAILABLE && tries > 0; tries--) {
         status = open_connection(connection, endpoint, deadline);
         if (status == KW_OK)
             status = exchange(&connection->channel, request, deadline, reply);
@@ -137,8 +177,10 @@ void kw_connection_unload(kw_connection *connection, kw_span handles)
         memcpy(&request.handle, handles.data + at, sizeof(request.handle));
         status = kw_channel_queue(&connection->channel, &request);
     }
+    ERR_set_mark();
     if (status == KW_OK)
         status = kw_channel_flush(&connection->channel, 0);
+    ERR_pop_to_mark();
     if (status != KW_OK && status != KW_ERROR_TIMEOUT)
         kw_connection_close(connection);
 }

@@ -14,7 +14,7 @@ typedef struct kw_connection {
     ino_t inode;
 } kw_connection;
 
-#define KW_CONNECTION_CLOSED ((kw_connection){.channel = {.socket = -1}})
+#define KW_CONNECTION_CLOSED ((kw_connection){.channel.stream.socket = -1})
 
 /*
  * Sends a request and waits for the reply, which borrows from the channel. The status is about the
@@ -28,7 +28,7 @@ void kw_connection_unload(kw_connection *connection, kw_span handles);
 
 void kw_connection_close(kw_connection *connection);
 
-/* Closes the socket and abandons the buffers, which another thread had at the time of a fork. */
-void kw_connection_abandon(kw_connection *connection);
+/* For a forked child: closes the socket, and leaves the memory to kw_connection_close. */
+void kw_connection_disown(kw_connection *connection);
 
 #endif

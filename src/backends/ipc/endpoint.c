@@ -2,9 +2,10 @@
 
 #include "core/clock.h"
 #include "core/user.h"
-#include "protocol/channel.h"
+#include "protocol/tls.h"
 
 #include <errno.h>
+#include <openssl/ssl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -17,9 +18,14 @@ kw_status kw_endpoint_shared(const kw_settings *settings, kw_endpoint *endpoint)
 
     *endpoint = (kw_endpoint){.has_user = user != NULL};
     snprintf(endpoint->title, sizeof(endpoint->title), "keyd at %s", path);
+    if (kw_address_remote(path) != NULL) {
+        kw_status status = kw_address_parse_host(kw_address_remote(path), &endpoint->host);
+        return status == KW_OK ? kw_tls_new_context(settings, endpoint->host.name, &endpoint->tls)
+                               : status;
+    }
     if (user != NULL && kw_user_find(user, &endpoint->user) != KW_OK)
         return kw_fail_within(KW_ERROR_CONFIG, "keyd_user");
-    return kw_channel_address(path, &endpoint->address);
+    return kw_address_unix(path, &endpoint->address);
 }
 
 kw_status kw_endpoint_private_tpm(const kw_settings *settings, kw_endpoint *endpoint)
@@ -30,23 +36,10 @@ kw_status kw_endpoint_private_tpm(const kw_settings *settings, kw_endpoint *endp
     return kw_launcher_new("tpm", settings, &endpoint->launcher);
 }
 
-/* Connecting waits only while keyd's backlog is full, and SO_SNDTIMEO bounds that. */
-static kw_status connect_socket(int socket, const struct sockaddr_un *address, int64_t deadline)
+void kw_endpoint_free(const kw_endpoint *endpoint)
 {
-    for (int64_t left = deadline - kw_clock_now(); left > 0; left = deadline - kw_clock_now()) {
-        struct timeval limit = {.tv_sec = left / 1000, .tv_usec = left % 1000 * 1000};
-
-        if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) == 0 &&
-            connect(socket, (const struct sockaddr *)address, sizeof(*address)) == 0)
-            return KW_OK;
-        if (errno == EACCES)
-            return kw_fail(KW_ERROR_DENIED,
-                           "cannot reach keyd at %s: %m; let this user enter the socket's folders",
-                           address->sun_path);
-        if (errno != EINTR && errno != EAGAIN)
-            return kw_fail(KW_ERROR_UNAVAILABLE, "%m");
-    }
-    return kw_fail(KW_ERROR_TIMEOUT, "timed out");
+    kw_launcher_free(endpoint->launcher);
+    SSL_CTX_free(endpoint->tls);
 }
 
 static kw_status check_server(int socket, const kw_endpoint *endpoint)
@@ -68,11 +61,24 @@ static kw_status check_server(int socket, const kw_endpoint *endpoint)
                    name, endpoint->address.sun_path, name);
 }
 
-kw_status kw_endpoint_connect(const kw_endpoint *endpoint, int socket, int64_t deadline)
+/* SO_SNDTIMEO bounds how long connecting waits. */
+kw_status kw_endpoint_connect(const kw_endpoint *endpoint, int socket,
+                              const struct sockaddr *address, socklen_t size, int64_t deadline)
 {
-    kw_status status = connect_socket(socket, &endpoint->address, deadline);
+    for (int64_t left = deadline - kw_clock_now(); left > 0; left = deadline - kw_clock_now()) {
+        struct timeval limit = {.tv_sec = left / 1000, .tv_usec = left % 1000 * 1000};
 
-    return status == KW_OK ? check_server(socket, endpoint) : status;
+        if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) == 0 &&
+            (connect(socket, address, size) == 0 || errno == EISCONN))
+            return endpoint->tls == NULL ? check_server(socket, endpoint) : KW_OK;
+        if (errno == EACCES && endpoint->tls == NULL)
+            return kw_fail(KW_ERROR_DENIED,
+                           "cannot reach %s: %m; let this user enter the socket's folders",
+                           endpoint->title);
+        if (errno != EINTR && errno != EAGAIN && errno != EINPROGRESS && errno != EALREADY)
+            return kw_fail(KW_ERROR_UNAVAILABLE, "%m");
+    }
+    return kw_fail(KW_ERROR_TIMEOUT, "timed out");
 }
 
 kw_status kw_endpoint_unreachable(const kw_endpoint *endpoint)

@@ -3,6 +3,7 @@
 #define KW_BACKENDS_IPC_ENDPOINT_H
 
 #include "backends/ipc/launcher.h"
+#include "protocol/address.h"
 #include "protocol/message.h"
 
 #include <sys/types.h>
@@ -10,8 +11,11 @@
 
 /* Threads may share one. */
 typedef struct kw_endpoint {
-    char title[160];       /* for messages, such as "keyd at /run/keyward/keyd.sock" */
-    kw_launcher *launcher; /* for a private keyd, instead of the rest; the owner frees it */
+    char title[160]; /* for messages, such as "keyd at /run/keyward/keyd.sock" */
+    /* One of three: a private keyd, a remote one, or a Unix socket. */
+    kw_launcher *launcher;
+    SSL_CTX *tls;
+    kw_host host;
     struct sockaddr_un address;
     /* Who may answer, besides root and the caller's own user. */
     bool has_user;
@@ -21,8 +25,11 @@ typedef struct kw_endpoint {
 kw_status kw_endpoint_shared(const kw_settings *settings, kw_endpoint *endpoint);
 kw_status kw_endpoint_private_tpm(const kw_settings *settings, kw_endpoint *endpoint);
 
-/* Connects a new socket to a shared keyd, and sends nothing. */
-kw_status kw_endpoint_connect(const kw_endpoint *endpoint, int socket, int64_t deadline);
+void kw_endpoint_free(const kw_endpoint *endpoint);
+
+/* Connects a new socket, and sends nothing. On a Unix socket it also checks who answers. */
+kw_status kw_endpoint_connect(const kw_endpoint *endpoint, int socket,
+                              const struct sockaddr *address, socklen_t size, int64_t deadline);
 
 /* Adds the next step to the message of a failure to reach keyd. */
 kw_status kw_endpoint_unreachable(const kw_endpoint *endpoint);

@@ -40,7 +40,7 @@ static kw_client *client_of(kw_backend *backend)
 static void ipc_close(kw_backend *backend)
 {
     kw_pool_free(client_of(backend)->pool);
-    kw_launcher_free(client_of(backend)->endpoint.launcher);
+    kw_endpoint_free(&client_of(backend)->endpoint);
     free(backend);
 }
 
@@ -52,7 +52,7 @@ static kw_status open_client(const kw_settings *settings, kw_status status, cons
         return status;
     ipc_backend *self = calloc(1, sizeof(*self));
     if (self == NULL) {
-        kw_launcher_free(client->endpoint.launcher);
+        kw_endpoint_free(&client->endpoint);
         return kw_fail_memory();
     }
     self->client = *client;
@@ -109,6 +109,18 @@ static kw_status ipc_count(kw_backend *backend, kw_counters *counters)
 
     if (status == KW_OK)
         status = kw_counters_read(turn.reply.data, counters);
+    return kw_turn_end(&turn, status);
+}
+
+static kw_status ipc_metrics(kw_backend *backend, kw_buffer *text)
+{
+    kw_turn turn;
+    kw_status status = ask(backend, "metrics", &turn);
+
+    if (status == KW_OK) {
+        kw_buffer_append(text, turn.reply.data);
+        status = kw_buffer_status(text);
+    }
     return kw_turn_end(&turn, status);
 }
 
@@ -304,13 +316,15 @@ static kw_status ipc_operate(kw_key *key, const kw_request *operation, kw_buffer
 }
 
 #define COMMON_METHODS                                                                             \
-    .close = ipc_close, .describe = ipc_describe, .generate = ipc_generate, .import = ipc_import,  \
-    .load = ipc_load, .seal = ipc_seal, .operate = ipc_operate, .unload = ipc_unload
+    .is_client = true, .close = ipc_close, .describe = ipc_describe, .generate = ipc_generate,     \
+    .import = ipc_import, .load = ipc_load, .seal = ipc_seal, .operate = ipc_operate,              \
+    .unload = ipc_unload
 
 const kw_backend_methods kw_ipc_methods = {
     .name = "ipc",
     .open = ipc_open,
     .count = ipc_count,
+    .metrics = ipc_metrics,
     COMMON_METHODS,
 };
 

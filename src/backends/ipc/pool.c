@@ -41,10 +41,10 @@ static void after_fork_in_child(void)
 {
     for (kw_pool *pool = LIST_FIRST(&pools); pool != NULL; pool = LIST_NEXT(pool, link)) {
         for (int i = 0; i < KW_POOL_SIZE; i++) {
+            kw_connection_disown(&pool->connections[i]);
+            /* Another thread had this one, so its memory may be in any state. */
             if ((pool->busy >> i & 1) != 0)
-                kw_connection_abandon(&pool->connections[i]);
-            else
-                kw_connection_close(&pool->connections[i]);
+                pool->connections[i] = KW_CONNECTION_CLOSED;
             kw_buffer_clear(&pool->unloads[i]);
         }
         pool->busy = 0;

@@ -3,12 +3,12 @@
 #include "backends/smm/queue.h"
 
 #include "backends/smm/device.h"
+#include "core/clock.h"
 
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <sys/queue.h>
-#include <time.h>
 
 #define SECOND 1000000000
 #define LONGEST_GATHERING 20000000
@@ -30,14 +30,6 @@ static pthread_t recent[KW_SMM_BATCH];
 static unsigned next_recent;
 static int64_t latest_duration;
 
-static int64_t now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * SECOND + time.tv_nsec;
-}
-
 static size_t count_recent_senders(void)
 {
     size_t count = 0;
@@ -57,8 +49,8 @@ static size_t count_recent_senders(void)
  */
 static void gather(ticket *head)
 {
-    int64_t deadline =
-        now() + (latest_duration < LONGEST_GATHERING ? latest_duration : LONGEST_GATHERING);
+    int64_t deadline = kw_clock_nanoseconds() +
+                       (latest_duration < LONGEST_GATHERING ? latest_duration : LONGEST_GATHERING);
     struct timespec until = {.tv_sec = deadline / SECOND, .tv_nsec = deadline % SECOND};
 
     while (waiting < count_recent_senders() &&
@@ -78,10 +70,10 @@ static void serve(ticket *head, int timeout_ms)
     for (ticket *each = head; each != NULL && count < KW_SMM_BATCH; each = TAILQ_NEXT(each, link))
         messages[count++] = each->message;
     pthread_mutex_unlock(&lock);
-    int64_t start = now();
+    int64_t start = kw_clock_nanoseconds();
     kw_status status = kw_smm_exchange(messages, count, timeout_ms, &answered);
     pthread_mutex_lock(&lock);
-    latest_duration = now() - start;
+    latest_duration = kw_clock_nanoseconds() - start;
 
     for (size_t i = 0; i < (status == KW_OK ? answered : count); i++) {
         ticket *first = TAILQ_FIRST(&line);

@@ -1,5 +1,6 @@
 #include "backends/tpm/area.h"
 
+#include "core/crypto.h"
 #include "core/numbers.h"
 
 #include <inttypes.h>
@@ -12,7 +13,7 @@
 #define USABLE (TPMA_OBJECT_SIGN_ENCRYPT | TPMA_OBJECT_DECRYPT | TPMA_OBJECT_NODA)
 /*
  * The TPM forbids these on an imported key. That key cannot be duplicated either: duplication needs
- * a policy that names the command, and ours is empty or names only PCRs.
+ * a policy that names the command, and none of ours does.
  */
 #define BORN_INSIDE                                                                                \
     (TPMA_OBJECT_FIXEDTPM | TPMA_OBJECT_FIXEDPARENT | TPMA_OBJECT_SENSITIVEDATAORIGIN)
@@ -172,15 +173,35 @@ void kw_tpm_area_require_policy(TPM2B_PUBLIC *area, const TPM2B_DIGEST *policy)
     area->publicArea.objectAttributes |= TPMA_OBJECT_ADMINWITHPOLICY;
 }
 
-kw_status kw_tpm_area_check_foreign(const TPMT_PUBLIC *area)
+kw_status kw_tpm_policy_mark(kw_span policy, TPM2B_DIGEST *mark)
+{
+    size_t size = 0;
+
+    /* An HMAC, since a plain hash of chosen bytes could be a TPM policy that can be satisfied. */
+    *mark = (TPM2B_DIGEST){0};
+    if (policy.size > 0 &&
+        EVP_Q_mac(kw_crypto_context(), "HMAC", NULL, "SHA256", NULL, "keyward policy",
+                  sizeof("keyward policy") - 1, policy.data, policy.size, mark->buffer,
+                  sizeof(mark->buffer), &size) == NULL)
+        return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot hash the policy");
+    mark->size = (uint16_t)size;
+    return KW_OK;
+}
+
+kw_status kw_tpm_area_check(const TPMT_PUBLIC *area, kw_span policy)
 {
     TPMA_OBJECT attributes = area->objectAttributes;
     bool is_rsa = area->type == TPM2_ALG_RSA;
+    TPM2B_DIGEST mark;
+    kw_status status = kw_tpm_policy_mark(policy, &mark);
 
-    if ((attributes & TPMA_OBJECT_FIXEDPARENT) == 0 && area->authPolicy.size != 0)
+    if (status != KW_OK)
+        return status;
+    if (!kw_span_equal((kw_span){mark.buffer, mark.size},
+                       (kw_span){area->authPolicy.buffer, area->authPolicy.size}))
         return kw_fail(KW_ERROR_DENIED,
-                       "this TPM key has a policy that may let it be duplicated out "
-                       "of the TPM; make a new key");
+                       "this TPM key's policy is not its file's: the file was altered, or the key "
+                       "has a policy of its own, which may let it be duplicated out of the TPM");
     if ((attributes & TPMA_OBJECT_USERWITHAUTH) == 0)
         return kw_fail(KW_ERROR_UNSUPPORTED,
                        "this TPM key needs a policy that Keyward does not know");

@@ -22,8 +22,14 @@ kw_status kw_tpm_area_for_import(const EVP_PKEY *key, kw_key_spec *spec, TPM2B_P
 /* Makes the policy the only way to use the key. */
 void kw_tpm_area_require_policy(TPM2B_PUBLIC *area, const TPM2B_DIGEST *policy);
 
-/* Refuses a key of another program's making that could be duplicated, or that we could not use. */
-kw_status kw_tpm_area_check_foreign(const TPMT_PUBLIC *area);
+/*
+ * A Keyward policy as a TPM policy that nobody can satisfy. In the public area, which the TPM
+ * authenticates, it binds that policy to the key. It is empty for an empty policy.
+ */
+kw_status kw_tpm_policy_mark(kw_span policy, TPM2B_DIGEST *mark);
+
+/* Refuses a key without PCRs that has any policy but this one's mark, or that we could not use. */
+kw_status kw_tpm_area_check(const TPMT_PUBLIC *area, kw_span policy);
 
 /* Few other programs give a key our attributes, but many make the standard parent. */
 bool kw_tpm_area_is_like_our_key(const TPMT_PUBLIC *area);

@@ -49,10 +49,12 @@ static kw_status prepare(kw_tpm *tpm, creation *self)
     if (kw_tpm_code(result) <= UINT8_MAX && (result & TPM2_RC_FMT1) != 0)
         return kw_tpm_refuse_type(&self->spec);
     kw_status status = kw_tpm_check(link, result, "test the key's type");
+    if (status == KW_OK)
+        status = kw_tpm_policy_mark(self->terms->policy, &self->public.publicArea.authPolicy);
     if (status == KW_OK && pcrs[0] != '\0') {
         status = kw_tpm_check_pcrs_exist(link, pcrs);
         if (status == KW_OK)
-            status = kw_tpm_session_start_pcrs(link, pcrs, &policy);
+            status = kw_tpm_session_start_pcrs(link, pcrs, self->terms->policy, &policy);
         if (status == KW_OK)
             kw_tpm_area_require_policy(&self->public, &policy);
     }
@@ -250,12 +252,12 @@ kw_status kw_tpm_import_tss2(kw_tpm *tpm, kw_span der, const kw_key_terms *terms
     creation self = {.terms = terms, .object = KW_TPM_NO_OBJECT};
     kw_status status = kw_tss2_read(der, &self.contents);
 
-    if (status == KW_OK && terms->pcrs.size > 0)
-        status =
-            kw_fail(KW_ERROR_UNSUPPORTED, "a key that is already in a TPM cannot be bound to PCRs");
+    if (status == KW_OK && (terms->pcrs.size > 0 || terms->policy.size > 0))
+        status = kw_fail(KW_ERROR_UNSUPPORTED,
+                         "a key that is already in a TPM cannot be bound to PCRs or a policy");
     if (status == KW_OK)
         status = kw_tpm_unmarshal(&self.contents, &self.public, &self.private);
     if (status == KW_OK)
-        status = kw_tpm_area_check_foreign(&self.public.publicArea);
+        status = kw_tpm_area_check(&self.public.publicArea, terms->policy);
     return create(tpm, status, run_import_tss2, &self, file);
 }

@@ -57,8 +57,9 @@ static kw_status check_public_area(const kw_tpm_key *key)
                        "the key file was altered: its TPM slot does not match its "
                        "public key; restore the file from a backup");
     /* With PCRs, each use shows that the policy is theirs and nothing more. */
-    return key->contents.pcrs[0] == '\0' ? kw_tpm_area_check_foreign(&key->public.publicArea)
-                                         : KW_OK;
+    return key->contents.pcrs[0] == '\0'
+               ? kw_tpm_area_check(&key->public.publicArea, key->file->policy)
+               : KW_OK;
 }
 
 static kw_status explain_mismatch(kw_tpm *tpm, const kw_keyfile *file)
@@ -155,7 +156,8 @@ kw_status kw_tpm_key_satisfy_pcrs(kw_tpm *tpm, const kw_tpm_key *key, ESYS_TR *s
     *session = ESYS_TR_NONE;
     if (key->contents.pcrs[0] == '\0')
         return KW_OK;
-    kw_status status = kw_tpm_session_start_pcrs(&tpm->link, key->contents.pcrs, &present);
+    kw_status status =
+        kw_tpm_session_start_pcrs(&tpm->link, key->contents.pcrs, key->file->policy, &present);
     if (status != KW_OK)
         return status;
     if (!kw_span_equal((kw_span){present.buffer, present.size},

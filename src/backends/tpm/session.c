@@ -1,5 +1,7 @@
 #include "backends/tpm/session.h"
 
+#include "backends/tpm/area.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -106,26 +108,43 @@ static kw_status parse_pcrs(const char *text, TPML_PCR_SELECTION *selection)
                    text);
 }
 
-kw_status kw_tpm_session_start_pcrs(kw_tpm_link *link, const char *pcrs, TPM2B_DIGEST *policy)
+static TSS2_RC read_policy(kw_tpm_link *link, TPM2B_DIGEST *policy)
+{
+    TPM2B_DIGEST *digest = NULL;
+    TSS2_RC result = Esys_PolicyGetDigest(link->esys, link->brief_session, ESYS_TR_NONE,
+                                          ESYS_TR_NONE, ESYS_TR_NONE, &digest);
+
+    if (result == TSS2_RC_SUCCESS)
+        *policy = *digest;
+    Esys_Free(digest);
+    return result;
+}
+
+kw_status kw_tpm_session_start_pcrs(kw_tpm_link *link, const char *pcrs, kw_span our_policy,
+                                    TPM2B_DIGEST *policy)
 {
     static const TPM2B_DIGEST present_values;
     TPML_PCR_SELECTION selection;
-    TPM2B_DIGEST *digest = NULL;
+    TPML_DIGEST either = {.count = 2};
     kw_status status = parse_pcrs(pcrs, &selection);
 
+    if (status == KW_OK)
+        status = kw_tpm_policy_mark(our_policy, &either.digests[1]);
     if (status == KW_OK)
         status = start(link, TPM2_SE_POLICY, ESYS_TR_NONE, &link->brief_session);
     if (status != KW_OK)
         return status;
     TSS2_RC result = Esys_PolicyPCR(link->esys, link->brief_session, ESYS_TR_NONE, ESYS_TR_NONE,
                                     ESYS_TR_NONE, &present_values, &selection);
-    if (result == TSS2_RC_SUCCESS)
-        result = Esys_PolicyGetDigest(link->esys, link->brief_session, ESYS_TR_NONE, ESYS_TR_NONE,
-                                      ESYS_TR_NONE, &digest);
-    if (result == TSS2_RC_SUCCESS)
-        *policy = *digest;
-    Esys_Free(digest);
-    return kw_tpm_check(link, result, "check its PCRs");
+    /* "The PCRs, or the impossible" is the PCRs, with a digest that depends on our policy. */
+    if (result == TSS2_RC_SUCCESS && our_policy.size > 0) {
+        result = read_policy(link, &either.digests[0]);
+        if (result == TSS2_RC_SUCCESS)
+            result = Esys_PolicyOR(link->esys, link->brief_session, ESYS_TR_NONE, ESYS_TR_NONE,
+                                   ESYS_TR_NONE, &either);
+    }
+    return kw_tpm_check(link, result == TSS2_RC_SUCCESS ? read_policy(link, policy) : result,
+                        "check its PCRs");
 }
 
 static bool includes(const TPML_PCR_SELECTION *present, const TPMS_PCR_SELECTION *wanted)

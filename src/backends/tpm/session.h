@@ -13,8 +13,10 @@ ESYS_TR kw_tpm_session_secure(kw_tpm_link *link, TPMA_SESSION direction);
 /* Starts `brief_session` anew, to prove a password without sending it. */
 kw_status kw_tpm_session_start_hmac(kw_tpm_link *link);
 
-/* Starts `brief_session` anew, with the present values of these PCRs as its policy. */
-kw_status kw_tpm_session_start_pcrs(kw_tpm_link *link, const char *pcrs, TPM2B_DIGEST *policy);
+/* Starts `brief_session` anew, with the present values of these PCRs as its policy, bound to ours.
+ */
+kw_status kw_tpm_session_start_pcrs(kw_tpm_link *link, const char *pcrs, kw_span our_policy,
+                                    TPM2B_DIGEST *policy);
 
 /* Refuses PCRs that the TPM does not have, which it would otherwise leave out in silence. */
 kw_status kw_tpm_check_pcrs_exist(kw_tpm_link *link, const char *pcrs);

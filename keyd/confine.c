@@ -1,0 +1,163 @@
+#include "confine.h"
+
+#include "core/bytes.h"
+#include "core/user.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+#define OPEN_FLAGS (O_ACCMODE | O_CREAT | O_TRUNC | O_APPEND)
+#define NAMESPACES                                                                                 \
+    (CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID |  \
+     CLONE_NEWNET)
+
+/* clang-format off */
+static const char *const for_serving[] = {
+    /* Clients. */
+    "accept4", "recvfrom", "sendto", "getsockopt", "setsockopt", "shutdown", "poll", "ppoll",
+    /* The root, the config, the logs, and the socket's name at exit. */
+    "read", "write", "writev", "close", "lseek", "fstat", "newfstatat", "statx", "fcntl",
+    "unlink", "unlinkat",
+    /* Users and groups, syslog and systemd, which may be behind Unix sockets. */
+    "connect", "sendmsg", "recvmsg", "getdents64", "epoll_create1", "epoll_ctl", "epoll_wait",
+    "epoll_pwait", "timerfd_create", "timerfd_settime",
+    /* Memory and threads. */
+    "brk", "munmap", "mremap", "madvise", "futex", "rseq", "set_robust_list", "sched_yield",
+    "sched_getaffinity", "rt_sigaction", "rt_sigprocmask", "rt_sigreturn", "restart_syscall", "exit",
+    "exit_group",
+    /* Facts. */
+    "getrandom", "getpid", "gettid", "getuid", "geteuid", "getgid", "getegid", "uname", "sysinfo",
+    "clock_gettime", "gettimeofday", "time", "clock_nanosleep", "nanosleep",
+    NULL,
+};
+
+/* tpm2-tss loads its transport anew after a failure, and tpm2-abrmd's brings GLib. */
+static const char *const for_tpm[] = {
+    "mmap", "mprotect", "pread64", "access", "faccessat", "faccessat2", "readlink", "readlinkat",
+    "getcwd", "eventfd2", "getsockname", "getpeername", "prctl", "sched_getattr", "sched_setattr",
+    "getresuid", "getresgid",
+    NULL,
+};
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+/* The leak checker traces our threads at exit. */
+static const char *const for_sanitizers[] = {
+    "clone", "ptrace", "wait4", "prctl", "sigaltstack", "open", "getppid", "getdents", "pipe2",
+    "prlimit64", "readlink",
+    NULL,
+};
+#else
+static const char *const for_sanitizers[] = {NULL};
+#endif
+/* clang-format on */
+
+typedef struct filter {
+    scmp_filter_ctx rules;
+    int error; /* the first */
+} filter;
+
+static void add(filter *self, uint32_t action, const char *call, const struct scmp_arg_cmp *test)
+{
+    int number = seccomp_syscall_resolve_name(call);
+
+    /* Not every processor has every call. */
+    if (number >= 0 && self->error == 0)
+        self->error = -seccomp_rule_add_array(self->rules, action, number, test != NULL, test);
+}
+
+static void allow_all(filter *self, const char *const *calls)
+{
+    for (; *calls != NULL; calls++)
+        add(self, SCMP_ACT_ALLOW, *calls, NULL);
+}
+
+static void allow_if(filter *self, const char *call, unsigned argument, uint32_t mask,
+                     uint32_t value)
+{
+    add(self, SCMP_ACT_ALLOW, call,
+        &(struct scmp_arg_cmp){argument, SCMP_CMP_MASKED_EQ, mask, value});
+}
+
+static bool logs_to_file(const kw_settings *settings)
+{
+    const char *log = kw_settings_get(settings, KW_SETTING_LOG);
+
+    return kw_settings_get(settings, KW_SETTING_AUDIT) != NULL ||
+           (strcmp(log, "stderr") != 0 && strcmp(log, "syslog") != 0 && strcmp(log, "none") != 0);
+}
+
+static void allow_tpm(filter *self, const char *tcti)
+{
+    allow_all(self, for_tpm);
+    allow_if(self, "openat", 2, OPEN_FLAGS, O_RDWR);
+    if ((strstr(tcti, "swtpm") != NULL || strstr(tcti, "mssim") != NULL) &&
+        strstr(tcti, "path=") == NULL) {
+        allow_if(self, "socket", 0, UINT32_MAX, AF_INET);
+        allow_if(self, "socket", 0, UINT32_MAX, AF_INET6);
+    }
+}
+
+/* No new process, program, code or network connection, and no file but a log can be written. */
+static void build(filter *self, const kw_settings *settings)
+{
+    const char *backend = kw_settings_get(settings, KW_SETTING_BACKEND);
+
+    allow_all(self, for_serving);
+    allow_if(self, "mmap", 2, PROT_EXEC, 0);
+    allow_if(self, "mprotect", 2, PROT_EXEC, 0);
+    allow_if(self, "socket", 0, UINT32_MAX, AF_UNIX);
+    allow_if(self, "openat", 2, OPEN_FLAGS, O_RDONLY);
+    allow_if(self, "clone", 0, CLONE_THREAD | NAMESPACES, CLONE_THREAD);
+    /* Its flags are beyond a filter's sight. This answer makes the C library use clone. */
+    add(self, SCMP_ACT_ERRNO(ENOSYS), "clone3", NULL);
+    if (logs_to_file(settings))
+        allow_if(self, "openat", 2, OPEN_FLAGS, O_WRONLY | O_CREAT | O_APPEND);
+    if (backend != NULL && strcmp(backend, "tpm") == 0)
+        allow_tpm(self, kw_settings_get(settings, KW_SETTING_TCTI));
+    allow_all(self, for_sanitizers);
+}
+
+/* A failed lookup goes through every source of names, and so loads their libraries while it can. */
+static void load_what_libc_would_later(void)
+{
+    id_t id = 0;
+
+    (void)kw_user_find("keyd:nobody", &id);
+    (void)kw_group_find("keyd:nobody", &id);
+    tzset();
+}
+
+kw_status kw_confine(const kw_settings *settings)
+{
+    const char *choice = kw_settings_get(settings, KW_SETTING_SECCOMP);
+
+    if (strcmp(choice, "on") != 0 && strcmp(choice, "off") != 0)
+        return kw_fail(KW_ERROR_CONFIG, "`seccomp` is '%s', and must be on or off", choice);
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
+        return kw_fail(KW_ERROR_INTERNAL, "cannot give up new privileges: %m");
+    if (strcmp(choice, "off") == 0)
+        return KW_OK;
+    load_what_libc_would_later();
+
+    filter self = {.rules = seccomp_init(SCMP_ACT_ERRNO(EPERM))};
+    if (self.rules == NULL)
+        return kw_fail_memory();
+    self.error = -seccomp_attr_set(self.rules, SCMP_FLTATR_CTL_TSYNC, 1);
+    build(&self, settings);
+    if (self.error == 0)
+        self.error = -seccomp_load(self.rules);
+    seccomp_release(self.rules);
+    errno = self.error;
+    return self.error == 0
+               ? KW_OK
+               : kw_fail(KW_ERROR_CONFIG, "cannot load the seccomp filter: %m; on a kernel without "
+                                          "seccomp, set `seccomp = off`");
+}

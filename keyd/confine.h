@@ -1,0 +1,10 @@
+/* The system calls that keyd may make once it has started. */
+#ifndef KW_KEYD_CONFINE_H
+#define KW_KEYD_CONFINE_H
+
+#include "core/settings.h"
+
+/* Applies to every thread, for good. Any other call fails with EPERM. */
+kw_status kw_confine(const kw_settings *settings);
+
+#endif

@@ -1,0 +1,19 @@
+/* Keeping keys out of swap and out of dumps. */
+#ifndef KW_KEYD_MEMORY_H
+#define KW_KEYD_MEMORY_H
+
+#include "core/status.h"
+
+/* Comes before any secret is read. It stops ptrace and /proc/PID/mem even for our own user. */
+kw_status kw_memory_shut_out_debuggers(void);
+
+/*
+ * Locks all memory if the limit allows, and otherwise as much as it does for libcrypto's private
+ * numbers. Call it before any key exists. Returns a warning for the log, or NULL.
+ */
+const char *kw_memory_lock(void);
+
+/* Refuses another key while locked memory is short, so that those already loaded go on working. */
+kw_status kw_memory_check_room(void);
+
+#endif

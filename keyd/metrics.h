@@ -1,0 +1,20 @@
+/* keyd's counters, errors and latencies in Prometheus's text format. Thread-safe. */
+#ifndef KW_KEYD_METRICS_H
+#define KW_KEYD_METRICS_H
+
+#include "backends/backend.h"
+
+void kw_metrics_note_duration(kw_operation operation, int64_t nanoseconds);
+void kw_metrics_note_error(kw_status status);
+
+/* keyd's own counters and its backend's. */
+kw_status kw_metrics_count(kw_backend *backend, kw_counters *counters);
+kw_status kw_metrics_render(kw_backend *backend, kw_buffer *text);
+
+/* Starts a thread that answers every HTTP request on `listener` with that text. */
+kw_status kw_metrics_start_serving(kw_backend *backend, int listener);
+
+/* Ends the thread and closes the listener, if there is one. */
+void kw_metrics_stop_serving(void);
+
+#endif

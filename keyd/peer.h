@@ -1,0 +1,32 @@
+/* Who a client is: a local user by the kernel's word, or the name in a TLS certificate. */
+#ifndef KW_KEYD_PEER_H
+#define KW_KEYD_PEER_H
+
+#include "core/bytes.h"
+#include "core/user.h"
+
+#include <openssl/types.h>
+#include <sys/socket.h>
+
+/* Starts as {0}. */
+typedef struct kw_peer {
+    char name[KW_USER_TEXT_SIZE];
+    bool remote;
+    /* Of a local peer, when it connected. */
+    struct ucred credentials;
+    kw_buffer groups; /* an array of gid_t */
+} kw_peer;
+
+kw_status kw_peer_of_socket(int socket, kw_peer *peer);
+kw_status kw_peer_of_tls(const SSL *tls, kw_peer *peer);
+void kw_peer_free(kw_peer *peer);
+
+/* Root and keyd's own user, who could read the root anyway. */
+bool kw_peer_is_privileged(const kw_peer *peer);
+bool kw_peer_in_group(const kw_peer *peer, gid_t group);
+
+/* Whether a name from a key's policy, which is a user, a @group or a certificate's, is this peer.
+ */
+bool kw_peer_answers_to(const kw_peer *peer, const char *name);
+
+#endif

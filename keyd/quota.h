@@ -1,0 +1,38 @@
+/* What each user may have of keyd at one time, so that none can starve another. Thread-safe. */
+#ifndef KW_KEYD_QUOTA_H
+#define KW_KEYD_QUOTA_H
+
+#include "peer.h"
+
+#include "core/settings.h"
+
+typedef enum kw_resource {
+    KW_RESOURCE_CONNECTIONS,
+    KW_RESOURCE_KEYS,
+    KW_RESOURCE_REQUESTS,
+    KW_RESOURCE_GENERATIONS,
+    /* Bytes of messages on their way in. Two pools, so that huge ones cannot keep out key files. */
+    KW_RESOURCE_MEDIUM_BYTES,
+    KW_RESOURCE_LARGE_BYTES,
+    KW_RESOURCE_COUNT,
+} kw_resource;
+
+/* One user's share. It lasts while the user has a connection. */
+typedef struct kw_account kw_account;
+
+/* Call before any thread starts. `capacity` is how many connections there can be in all. */
+kw_status kw_quota_configure(const kw_settings *settings, size_t capacity);
+
+/* Counts one connection. */
+kw_status kw_account_open(const kw_peer *peer, kw_account **account);
+void kw_account_close(kw_account *account);
+
+/* Refuses at once, with a message that names the limit. */
+kw_status kw_account_take(kw_account *account, kw_resource resource, size_t amount);
+void kw_account_give(kw_account *account, kw_resource resource, size_t amount);
+
+/* Waits while this user has as many threads at work as can do any good, and no longer. */
+void kw_account_begin_work(kw_account *account);
+void kw_account_end_work(kw_account *account);
+
+#endif

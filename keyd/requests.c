@@ -1,0 +1,261 @@
+#include "requests.h"
+
+#include "memory.h"
+#include "metrics.h"
+#include "stats.h"
+
+#include "core/clock.h"
+#include "core/crypto.h"
+#include "protocol/counters.h"
+
+#define NAME_SHOWN 40
+/* The PKCS#8 of a key on a curve is shorter, and is checked in a moment. */
+#define SLOW_IMPORT_SIZE 512
+
+static kw_status counted(kw_stat stat, kw_status status)
+{
+    kw_stats_add(stat, status == KW_OK);
+    return status;
+}
+
+static kw_status ping(kw_exchange *self)
+{
+    return kw_backend_ping(self->service->backend);
+}
+
+static kw_status describe(kw_exchange *self)
+{
+    kw_status status = kw_backend_describe(self->service->backend, &self->holder);
+
+    if (status == KW_OK)
+        self->reply = kw_message_from_holder(&self->holder);
+    return status;
+}
+
+static kw_status report_stats(kw_exchange *self)
+{
+    kw_counters counters;
+    kw_status status = kw_metrics_count(self->service->backend, &counters);
+
+    kw_counters_write(&counters, &self->result);
+    return status;
+}
+
+static kw_status report_metrics(kw_exchange *self)
+{
+    return kw_metrics_render(self->service->backend, &self->result);
+}
+
+/* Notes which key this is about, and refuses it if it is revoked. */
+static kw_status identify(kw_exchange *self, kw_span public_key)
+{
+    self->has_key = EVP_Q_digest(kw_crypto_context(), "SHA256", NULL, public_key.data,
+                                 public_key.size, self->key.bytes, NULL);
+    return self->has_key ? kw_rules_check_key(&self->key) : kw_fail_memory();
+}
+
+static kw_status find_key(kw_exchange *self, kw_key **key)
+{
+    const kw_held_key *held = NULL;
+    kw_status status = kw_handles_get(&self->handles, self->request.handle, &held);
+
+    if (status != KW_OK)
+        return status;
+    *key = held->key;
+    self->key = held->fingerprint;
+    self->has_key = true;
+    return kw_rules_check_key(&self->key);
+}
+
+static kw_status hold(kw_exchange *self, kw_key *key)
+{
+    return kw_handles_put(&self->handles, (kw_held_key){self->request.handle, key, self->key});
+}
+
+/* For a generated or imported key, whose public key is the result. */
+static kw_status hold_new(kw_exchange *self, kw_key *key)
+{
+    kw_status status = identify(self, kw_buffer_span(&self->result));
+
+    if (status == KW_OK)
+        return hold(self, key);
+    kw_key_unload(key);
+    return status;
+}
+
+static kw_key_terms terms_of(const kw_message *request)
+{
+    return (kw_key_terms){request->policy, request->may_be_volatile != 0, request->pcrs,
+                          request->password};
+}
+
+static kw_status generate(kw_exchange *self)
+{
+    kw_key_terms terms = terms_of(&self->request);
+    kw_key_spec spec;
+    kw_key *key = NULL;
+    kw_status status = kw_message_to_spec(&self->request, &spec);
+
+    if (status == KW_OK)
+        status = kw_memory_check_room();
+    if (status == KW_OK)
+        status = kw_backend_generate(self->service->backend, &spec, &terms, &key, &self->result);
+    return counted(KW_STAT_KEYS_GENERATED, status == KW_OK ? hold_new(self, key) : status);
+}
+
+static kw_status import(kw_exchange *self)
+{
+    kw_key_terms terms = terms_of(&self->request);
+    kw_key *key = NULL;
+    kw_status status = kw_memory_check_room();
+
+    if (status == KW_OK)
+        status = kw_backend_import(self->service->backend, self->request.data, &terms, &key,
+                                   &self->result);
+    return counted(KW_STAT_KEYS_IMPORTED, status == KW_OK ? hold_new(self, key) : status);
+}
+
+static kw_status seal(kw_exchange *self)
+{
+    kw_keyfile *file = NULL;
+    kw_key *key = NULL;
+    kw_status status = find_key(self, &key);
+
+    if (status == KW_OK)
+        status = kw_key_seal(key, &file);
+    if (status == KW_OK)
+        kw_buffer_append(&self->result, kw_buffer_span(&file->der));
+    kw_keyfile_free(file);
+    return counted(KW_STAT_KEYS_SEALED, status);
+}
+
+/* The policy is believed because the slot will not open with any other. */
+static kw_status check_users(const kw_peer *peer, kw_span users)
+{
+    char name[KW_POLICY_NAME_SIZE];
+
+    if (users.size == 0 || kw_peer_is_privileged(peer))
+        return KW_OK;
+    while (kw_policy_next_user(&users, name)) {
+        if (kw_peer_answers_to(peer, name))
+            return KW_OK;
+    }
+    return kw_fail(KW_ERROR_DENIED,
+                   "the key's policy does not allow %s to use it; `keyward show` lists who may",
+                   peer->name);
+}
+
+static kw_status load(kw_exchange *self)
+{
+    kw_keyfile *file = NULL;
+    kw_key *key = NULL;
+    kw_status status = kw_keyfile_from_der(self->request.data, &file);
+
+    if (status == KW_OK)
+        status = identify(self, file->public_key);
+    if (status == KW_OK)
+        status = check_users(self->peer, file->permits.users);
+    if (status == KW_OK)
+        status = kw_memory_check_room();
+    if (status == KW_OK)
+        status = (self->request.again ? kw_backend_load_again
+                                      : kw_backend_load)(self->service->backend, file, &key);
+    kw_keyfile_free(file);
+    return counted(KW_STAT_KEYS_LOADED, status == KW_OK ? hold(self, key) : status);
+}
+
+static kw_status operate(kw_exchange *self, kw_operation operation, kw_stat stat)
+{
+    int64_t start = kw_clock_nanoseconds();
+    kw_request request;
+    kw_key *key = NULL;
+    kw_status status = find_key(self, &key);
+
+    if (status == KW_OK)
+        status = kw_message_to_request(&self->request, operation, &request);
+    if (status == KW_OK)
+        status = kw_key_operate(key, &request, &self->result);
+    /* A counter that told good padding from bad would be an oracle. */
+    if (status == KW_OK || status == KW_ERROR_DECRYPT) {
+        kw_stats_add(stat, 1);
+        kw_metrics_note_duration(operation, kw_clock_nanoseconds() - start);
+    }
+    return status;
+}
+
+static kw_status sign(kw_exchange *self)
+{
+    return operate(self, KW_SIGN, KW_STAT_SIGN);
+}
+
+static kw_status decrypt(kw_exchange *self)
+{
+    return operate(self, KW_DECRYPT, KW_STAT_DECRYPT);
+}
+
+static kw_status derive(kw_exchange *self)
+{
+    return operate(self, KW_DERIVE, KW_STAT_DERIVE);
+}
+
+static kw_status refuse_name(const char *what, kw_span name)
+{
+    return kw_fail(KW_ERROR_UNSUPPORTED, "unknown %s '%.*s'; upgrade keyd", what,
+                   name.size < NAME_SHOWN ? (int)name.size : NAME_SHOWN, (const char *)name.data);
+}
+
+static kw_status dispatch(kw_exchange *self)
+{
+    static const struct {
+        const char *op;
+        kw_status (*handle)(kw_exchange *);
+    } handlers[] = {
+        {"sign", sign},
+        {"derive", derive},
+        {"decrypt", decrypt},
+        {"load", load},
+        {"generate", generate},
+        {"import", import},
+        {"seal", seal},
+        {"ping", ping},
+        {"describe", describe},
+        {"stats", report_stats},
+        {"metrics", report_metrics},
+    };
+
+    /* To skip a field would be to do something other than what the client asked. */
+    if (self->request.unknown_field.size > 0)
+        return refuse_name("field", self->request.unknown_field);
+    for (size_t i = 0; i < KW_COUNT(handlers); i++) {
+        if (kw_message_is(&self->request, handlers[i].op))
+            return handlers[i].handle(self);
+    }
+    return refuse_name("operation", self->request.op);
+}
+
+static bool is_slow(const kw_message *request)
+{
+    return (request->bits != 0 && kw_message_is(request, "generate")) ||
+           (request->data.size > SLOW_IMPORT_SIZE && kw_message_is(request, "import"));
+}
+
+kw_status kw_requests_handle(kw_exchange *exchange)
+{
+    kw_account *account = exchange->handles.account;
+    bool slow = is_slow(&exchange->request);
+    kw_resource resource = slow ? KW_RESOURCE_GENERATIONS : KW_RESOURCE_REQUESTS;
+    kw_status status = kw_rules_check_peer(exchange->peer);
+
+    if (status == KW_OK)
+        status = kw_account_take(account, resource, 1);
+    if (status != KW_OK)
+        return status;
+    /* A slow request has a limit of its own, and does not keep its user's quick ones waiting. */
+    if (!slow)
+        kw_account_begin_work(account);
+    status = dispatch(exchange);
+    if (!slow)
+        kw_account_end_work(account);
+    kw_account_give(account, resource, 1);
+    return status;
+}

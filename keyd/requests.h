@@ -1,0 +1,26 @@
+/* What keyd does for each request. */
+#ifndef KW_KEYD_REQUESTS_H
+#define KW_KEYD_REQUESTS_H
+
+#include "handles.h"
+#include "service.h"
+
+#include "protocol/message.h"
+
+/* One request from a greeted client, and what becomes of it. */
+typedef struct kw_exchange {
+    kw_service *service;
+    const kw_peer *peer;
+    kw_handles handles;
+    kw_message request;
+    kw_message reply;
+    kw_buffer result; /* becomes the reply's data */
+    kw_holder holder; /* borrowed by a reply */
+    bool has_key;     /* whether we got as far as knowing which key it is about */
+    kw_fingerprint key;
+} kw_exchange;
+
+/* Checks the request against the rules and the peer's limits, and carries it out. */
+kw_status kw_requests_handle(kw_exchange *exchange);
+
+#endif

@@ -1,0 +1,28 @@
+/* Who is served, and which keys are revoked. SIGHUP replaces them under running sessions.
+ * Thread-safe. */
+#ifndef KW_KEYD_RULES_H
+#define KW_KEYD_RULES_H
+
+#include "peer.h"
+
+#include "core/settings.h"
+
+#include <openssl/sha.h>
+
+typedef struct kw_fingerprint {
+    uint8_t bytes[SHA256_DIGEST_LENGTH];
+} kw_fingerprint;
+
+typedef struct kw_rules kw_rules;
+
+/* Reads `allow`, `tls_allow` and the file `revoked`, and changes nothing. */
+kw_status kw_rules_read(const kw_settings *settings, kw_rules **rules);
+void kw_rules_free(kw_rules *rules);
+
+/* Takes the rules, and frees those in force. With NULL, only privileged peers are served. */
+void kw_rules_enforce(kw_rules *rules);
+
+kw_status kw_rules_check_peer(const kw_peer *peer);
+kw_status kw_rules_check_key(const kw_fingerprint *fingerprint);
+
+#endif

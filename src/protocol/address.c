@@ -1,0 +1,63 @@
+#include "protocol/address.h"
+
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SCHEME "tls://"
+#define IDLE_SECONDS 60
+
+const char *kw_address_remote(const char *setting)
+{
+    return strncmp(setting, SCHEME, strlen(SCHEME)) == 0 ? setting + strlen(SCHEME) : NULL;
+}
+
+kw_status kw_address_unix(const char *path, struct sockaddr_un *address)
+{
+    size_t length = strlen(path);
+
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    if (strstr(path, "://") != NULL)
+        return kw_fail(KW_ERROR_CONFIG, "`socket` is %s, and must be a path or tls://HOST:PORT",
+                       path);
+    if (length >= sizeof(address->sun_path))
+        return kw_fail(KW_ERROR_CONFIG, "the socket's path is longer than %zu bytes: %s",
+                       sizeof(address->sun_path) - 1, path);
+    memcpy(address->sun_path, path, length);
+    return KW_OK;
+}
+
+kw_status kw_address_parse_host(const char *text, kw_host *host)
+{
+    const char *colon = strrchr(text, ':');
+    size_t length = colon != NULL ? (size_t)(colon - text) : 0;
+    size_t bracket = length >= 2 && text[0] == '[' && colon[-1] == ']';
+    char *end = NULL;
+    long port = colon != NULL ? strtol(colon + 1, &end, 10) : 0;
+
+    length -= 2 * bracket;
+    if (length == 0 || length >= sizeof(host->name) || port < 1 || port > UINT16_MAX ||
+        *end != '\0')
+        return kw_fail(KW_ERROR_CONFIG,
+                       "'%s' is not HOST:PORT, such as 192.0.2.1:4433 or [::1]:4433", text);
+    snprintf(host->name, sizeof(host->name), "%.*s", (int)length, text + bracket);
+    snprintf(host->port, sizeof(host->port), "%ld", port);
+    return KW_OK;
+}
+
+kw_status kw_address_resolve(const kw_host *host, struct addrinfo **list)
+{
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    int error = getaddrinfo(host->name, host->port, &hints, list);
+
+    return error == 0 ? KW_OK
+                      : kw_fail(KW_ERROR_UNAVAILABLE, "%s: %s", host->name, gai_strerror(error));
+}
+
+void kw_address_tune_tcp(int socket)
+{
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &(int){IDLE_SECONDS}, sizeof(int));
+}

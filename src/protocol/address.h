@@ -1,0 +1,28 @@
+/* The `socket` setting: a Unix socket's path, or tls://HOST:PORT. */
+#ifndef KW_PROTOCOL_ADDRESS_H
+#define KW_PROTOCOL_ADDRESS_H
+
+#include "core/status.h"
+
+#include <netdb.h>
+#include <stdbool.h>
+#include <sys/un.h>
+
+typedef struct kw_host {
+    char name[256]; /* an IPv6 address is without its brackets */
+    char port[8];
+} kw_host;
+
+/* What follows "tls://", or NULL for any other setting. */
+const char *kw_address_remote(const char *setting);
+
+kw_status kw_address_unix(const char *path, struct sockaddr_un *address);
+kw_status kw_address_parse_host(const char *text, kw_host *host);
+
+/* Free the list with freeaddrinfo. */
+kw_status kw_address_resolve(const kw_host *host, struct addrinfo **list);
+
+/* Sends small messages at once, and notices a peer that has vanished. */
+void kw_address_tune_tcp(int socket);
+
+#endif

@@ -1,0 +1,173 @@
+#include "protocol/stream.h"
+
+#include "core/clock.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sys/socket.h>
+
+static kw_status wait_for(int socket, short event, int64_t deadline)
+{
+    struct pollfd state = {.fd = socket, .events = event};
+
+    for (;;) {
+        int64_t left = deadline - kw_clock_now();
+        if (left < 0)
+            left = 0;
+        int ready = poll(&state, 1, left > INT_MAX ? INT_MAX : (int)left);
+        if (ready > 0)
+            return KW_OK;
+        if (ready == 0 && left <= INT_MAX)
+            return kw_fail(KW_ERROR_TIMEOUT, "timed out");
+        if (ready < 0 && errno != EINTR)
+            return kw_fail(KW_ERROR_UNAVAILABLE, "%m");
+    }
+}
+
+static bool is_temporary(ssize_t result)
+{
+    return result < 0 && (errno == EAGAIN || errno == EINTR);
+}
+
+static kw_status closed(ssize_t result)
+{
+    return result == 0 ? kw_fail(KW_ERROR_UNAVAILABLE, "the connection was closed")
+                       : kw_fail(KW_ERROR_UNAVAILABLE, "%m");
+}
+
+/* libssl's own socket BIO would raise SIGPIPE. */
+static int bio_write(BIO *bio, const char *bytes, int size)
+{
+    const kw_stream *stream = BIO_get_data(bio);
+    ssize_t result = send(stream->socket, bytes, (size_t)size, MSG_NOSIGNAL | MSG_DONTWAIT);
+
+    BIO_clear_retry_flags(bio);
+    if (is_temporary(result))
+        BIO_set_retry_write(bio);
+    return (int)result;
+}
+
+static int bio_read(BIO *bio, char *space, int room)
+{
+    const kw_stream *stream = BIO_get_data(bio);
+    ssize_t result = recv(stream->socket, space, (size_t)room, MSG_DONTWAIT);
+
+    BIO_clear_retry_flags(bio);
+    if (is_temporary(result))
+        BIO_set_retry_read(bio);
+    return (int)result;
+}
+
+static long bio_control([[maybe_unused]] BIO *bio, int command, [[maybe_unused]] long number,
+                        [[maybe_unused]] void *pointer)
+{
+    return command == BIO_CTRL_FLUSH;
+}
+
+static pthread_once_t method_once = PTHREAD_ONCE_INIT;
+static BIO_METHOD *method;
+
+static void make_method(void)
+{
+    method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "keyward");
+    if (method != NULL) {
+        BIO_meth_set_write(method, bio_write);
+        BIO_meth_set_read(method, bio_read);
+        BIO_meth_set_ctrl(method, bio_control);
+    }
+}
+
+/* After a call to libssl that did not finish: waits for what it needs, or says what went wrong. */
+static kw_status resume_tls(const kw_stream *stream, int64_t deadline)
+{
+    const BIO *bio = SSL_get_rbio(stream->tls);
+    long verdict = SSL_get_verify_result(stream->tls);
+
+    /* Not SSL_get_error, which the application's own stale errors would mislead. */
+    if (BIO_should_retry(bio) && !SSL_want_nothing(stream->tls))
+        return wait_for(stream->socket, BIO_should_read(bio) ? POLLIN : POLLOUT, deadline);
+    if (verdict != X509_V_OK)
+        return kw_fail(KW_ERROR_DENIED,
+                       "TLS: the other side's certificate is not trusted (%s); check `tls_ca` and "
+                       "the certificate's names",
+                       X509_verify_cert_error_string(verdict));
+    if (ERR_GET_LIB(ERR_peek_last_error()) == ERR_LIB_SSL &&
+        ERR_GET_REASON(ERR_peek_last_error()) != SSL_R_UNEXPECTED_EOF_WHILE_READING &&
+        (ERR_GET_RFLAGS(ERR_peek_last_error()) & ERR_RFLAG_COMMON) == 0)
+        return kw_fail_crypto(KW_ERROR_DENIED,
+                              "TLS failed; check `tls_cert`, and the other side's `tls_ca`");
+    return closed(0);
+}
+
+kw_status kw_stream_start_tls(kw_stream *stream, SSL *tls, int64_t deadline)
+{
+    kw_status status = KW_OK;
+
+    pthread_once(&method_once, make_method);
+    stream->tls = tls;
+    BIO *bio = tls != NULL && method != NULL ? BIO_new(method) : NULL;
+    if (bio == NULL)
+        return kw_fail_memory();
+    BIO_set_data(bio, stream);
+    BIO_set_init(bio, 1);
+    SSL_set_bio(tls, bio, bio);
+    while (status == KW_OK && SSL_do_handshake(tls) != 1)
+        status = resume_tls(stream, deadline);
+    return status;
+}
+
+void kw_stream_end_tls(kw_stream *stream)
+{
+    SSL_free(stream->tls);
+    stream->tls = NULL;
+}
+
+kw_status kw_stream_send(kw_stream *stream, kw_span bytes, int64_t deadline, size_t *count)
+{
+    kw_status status = KW_OK;
+
+    if (stream->tls != NULL) {
+        while (status == KW_OK && SSL_write_ex(stream->tls, bytes.data, bytes.size, count) != 1)
+            status = resume_tls(stream, deadline);
+        return status;
+    }
+    while (status == KW_OK) {
+        ssize_t result = send(stream->socket, bytes.data, bytes.size, MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (result > 0) {
+            *count = (size_t)result;
+            break;
+        }
+        status =
+            is_temporary(result) ? wait_for(stream->socket, POLLOUT, deadline) : closed(result);
+    }
+    return status;
+}
+
+kw_status kw_stream_receive(kw_stream *stream, uint8_t *space, size_t room, int64_t deadline,
+                            size_t *count)
+{
+    bool blocking = deadline == KW_NO_DEADLINE;
+    kw_status status = KW_OK;
+
+    if (stream->tls != NULL) {
+        while (status == KW_OK && SSL_read_ex(stream->tls, space, room, count) != 1)
+            status = resume_tls(stream, deadline);
+        return status;
+    }
+    for (;;) {
+        status = blocking ? KW_OK : wait_for(stream->socket, POLLIN, deadline);
+        if (status != KW_OK)
+            return status;
+        ssize_t result = recv(stream->socket, space, room, blocking ? 0 : MSG_DONTWAIT);
+        if (result > 0) {
+            *count = (size_t)result;
+            return KW_OK;
+        }
+        if (!is_temporary(result))
+            return closed(result);
+    }
+}

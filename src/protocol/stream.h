@@ -1,0 +1,30 @@
+/* Bytes over a socket, plain or within TLS, under a deadline. One thread at a time; no SIGPIPE. */
+#ifndef KW_PROTOCOL_STREAM_H
+#define KW_PROTOCOL_STREAM_H
+
+#include "core/bytes.h"
+
+#include <openssl/types.h>
+
+/* Deadlines are times of kw_clock_now. */
+#define KW_NO_DEADLINE INT64_MAX
+
+/* It must stay at one address while it has `tls`. The owner closes the socket. */
+typedef struct kw_stream {
+    int socket;
+    SSL *tls;
+} kw_stream;
+
+/*
+ * All give KW_ERROR_TIMEOUT at the deadline, and can then be called again; KW_ERROR_UNAVAILABLE
+ * when the peer is gone; and KW_ERROR_DENIED when TLS refuses. `*count` is at least 1.
+ */
+kw_status kw_stream_send(kw_stream *stream, kw_span bytes, int64_t deadline, size_t *count);
+kw_status kw_stream_receive(kw_stream *stream, uint8_t *space, size_t room, int64_t deadline,
+                            size_t *count);
+
+/* Takes `tls`, also when it fails, and completes its handshake. */
+kw_status kw_stream_start_tls(kw_stream *stream, SSL *tls, int64_t deadline);
+void kw_stream_end_tls(kw_stream *stream);
+
+#endif
