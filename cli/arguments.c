@@ -27,11 +27,15 @@ static const struct {
     [KW_OPTION_OUT] = {"out", FORM_VALUE},
     [KW_OPTION_PASSIN] = {"passin", FORM_VALUE},
     [KW_OPTION_PCRS] = {"pcrs", FORM_VALUE},
+    [KW_OPTION_PROMETHEUS] = {"prometheus", FORM_FLAG},
+    [KW_OPTION_ROLE] = {"role", FORM_VALUE},
     [KW_OPTION_ROOT] = {"root", FORM_VALUE},
     [KW_OPTION_TCTI] = {"tcti", FORM_VALUE},
     [KW_OPTION_TYPE] = {"type", FORM_VALUE},
     [KW_OPTION_VERSION] = {"version", FORM_FLAG},
     [KW_OPTION_VOLATILE] = {"volatile", FORM_FLAG},
+    [KW_OPTION_USAGE] = {"usage", FORM_LIST},
+    [KW_OPTION_USERS] = {"users", FORM_LIST},
 };
 
 const char *kw_option_name(kw_option option)

@@ -88,6 +88,8 @@ const kw_command kw_command_genkey = {
             "  --out FILE     Where to write the key file, with mode 0600\n"
             "  --for B,B      Its holders: backends such as ipc or tpm, or root:FILE\n"
             "                 (default: the configured backend)\n"
+            "  --users U,U    Who may use the key through keyd: users, @groups, certificate names\n"
+            "  --usage O,O    What it may do, among sign, decrypt and derive\n"
             "  --pcrs PCRS    Bind a TPM slot to the present values of PCRs, such as sha256:0,7\n"
             "  --force        Replace FILE if it exists, unless it is a root\n"
             "  --volatile     Accept an SMM driver with no TPM, whose slot ends at the next boot\n"
@@ -95,7 +97,8 @@ const kw_command kw_command_genkey = {
             "Example:\n"
             "  keyward genkey --type p256 --out key.pem --for ipc,root:recovery.root\n",
     .required = KW_OPTION_BIT(KW_OPTION_TYPE) | KW_OPTION_BIT(KW_OPTION_OUT),
-    .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_PCRS) |
+    .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_USERS) |
+                KW_OPTION_BIT(KW_OPTION_USAGE) | KW_OPTION_BIT(KW_OPTION_PCRS) |
                 KW_OPTION_BIT(KW_OPTION_VOLATILE) | KW_OPTION_BIT(KW_OPTION_FORCE),
     .check = check,
     .run = run,

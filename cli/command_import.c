@@ -113,6 +113,8 @@ const kw_command kw_command_import = {
             "  --out FILE     Where to write the key file, with mode 0600\n"
             "  --for B,B      Its holders: backends such as ipc or tpm, or root:FILE\n"
             "                 (default: the configured backend)\n"
+            "  --users U,U    Who may use the key through keyd: users, @groups, certificate names\n"
+            "  --usage O,O    What it may do, among sign, decrypt and derive\n"
             "  --pcrs PCRS    Bind a TPM slot to the present values of PCRs, such as sha256:0,7\n"
             "  --passin ARG   The passphrase of an encrypted key: pass:TEXT, env:VARIABLE,\n"
             "                 file:PATH, fd:NUMBER or stdin (default: ask on the terminal)\n"
@@ -124,7 +126,8 @@ const kw_command kw_command_import = {
             "  keyward import old-key.pem --out key.pem --for ipc\n",
     .operand = "FILE",
     .required = KW_OPTION_BIT(KW_OPTION_OUT),
-    .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_PCRS) |
+    .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_USERS) |
+                KW_OPTION_BIT(KW_OPTION_USAGE) | KW_OPTION_BIT(KW_OPTION_PCRS) |
                 KW_OPTION_BIT(KW_OPTION_VOLATILE) | KW_OPTION_BIT(KW_OPTION_PASSIN) |
                 KW_OPTION_BIT(KW_OPTION_FORCE),
     .check = check,

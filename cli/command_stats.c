@@ -51,6 +51,17 @@ static void print_json(kw_counters *counters)
     puts(counters->count > 0 ? "}}" : "}");
 }
 
+static kw_status print_metrics(kw_backend *backend)
+{
+    kw_buffer text = {0};
+
+    kw_status status = kw_backend_metrics(backend, &text);
+    if (status == KW_OK)
+        fwrite(text.data, 1, text.size, stdout);
+    kw_buffer_free(&text);
+    return status;
+}
+
 static kw_status run(const kw_arguments *arguments, kw_context *context)
 {
     const kw_settings *settings;
@@ -62,9 +73,10 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
         status = kw_backend_open("ipc", settings, &backend);
     if (status != KW_OK)
         return status;
-    status = kw_backend_count(backend, &counters);
+    bool as_metrics = kw_arguments_has(arguments, KW_OPTION_PROMETHEUS);
+    status = as_metrics ? print_metrics(backend) : kw_backend_count(backend, &counters);
     kw_backend_close(backend);
-    if (status != KW_OK)
+    if (status != KW_OK || as_metrics)
         return status;
 
     if (kw_arguments_has(arguments, KW_OPTION_JSON))
@@ -77,14 +89,15 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
 const kw_command kw_command_stats = {
     .name = "stats",
     .summary = "Print keyd's counters",
-    .synopsis = "[--json]",
+    .synopsis = "[--json | --prometheus]",
     .help = "Prints keyd's counters since its start. It asks the keyd at the configured socket,\n"
             "whichever backend is configured.\n\n"
             "Options:\n"
             "  --json         Print JSON, for scripts\n"
+            "  --prometheus   Print them with errors and latencies, in Prometheus's text format\n"
             "  --config FILE  An openssl.cnf or a keyd.conf (default: $OPENSSL_CONF)\n\n"
             "Example:\n"
             "  keyward stats --config /etc/keyward/openssl.cnf --json\n",
-    .optional = KW_OPTION_BIT(KW_OPTION_JSON),
+    .optional = KW_OPTION_BIT(KW_OPTION_JSON) | KW_OPTION_BIT(KW_OPTION_PROMETHEUS),
     .run = run,
 };

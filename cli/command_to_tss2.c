@@ -44,6 +44,9 @@ static kw_status render(const kw_keyfile *file, const char *prefix, kw_buffer *t
         status = kw_fail(KW_ERROR_UNSUPPORTED,
                          "the slot is bound to the PCRs %s, which tpm2-openssl cannot satisfy",
                          contents.pcrs);
+    if (status == KW_OK && file->policy.size > 0)
+        status =
+            kw_fail(KW_ERROR_UNSUPPORTED, "the key has a policy, which tpm2-openssl would ignore");
     if (status == KW_OK)
         status = kw_tss2_write(&contents, &der);
     if (status == KW_OK)

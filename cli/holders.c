@@ -105,10 +105,17 @@ kw_status kw_holders_open(kw_context *context, const kw_arguments *arguments, kw
                           kw_holders *holders)
 {
     const char *pcrs = arguments->values[KW_OPTION_PCRS];
-    kw_status status = open_named(context, &arguments->lists[list], holders);
+    const kw_list *users = &arguments->lists[KW_OPTION_USERS];
+    const kw_list *usage = &arguments->lists[KW_OPTION_USAGE];
+    kw_status status =
+        kw_policy_write(users->items, users->count, usage->items, usage->count, &holders->policy);
 
-    for (size_t i = 0; i < holders->count; i++)
+    if (status == KW_OK)
+        status = open_named(context, &arguments->lists[list], holders);
+    for (size_t i = 0; i < holders->count; i++) {
+        holders->routes[i].terms.policy = kw_buffer_span(&holders->policy);
         holders->routes[i].terms.may_be_volatile = kw_arguments_has(arguments, KW_OPTION_VOLATILE);
+    }
     return status == KW_OK && pcrs != NULL ? bind_to_pcrs(holders, pcrs) : status;
 }
 
@@ -125,4 +132,5 @@ void kw_holders_close(kw_holders *holders)
 {
     while (holders->count > 0)
         kw_route_close(&holders->routes[--holders->count]);
+    kw_buffer_free(&holders->policy);
 }

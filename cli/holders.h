@@ -24,6 +24,7 @@ void kw_route_close(kw_route *route);
 typedef struct kw_holders {
     kw_route routes[KW_LIST_LIMIT];
     size_t count;
+    kw_buffer policy; /* which the routes' terms borrow */
 } kw_holders;
 
 /*

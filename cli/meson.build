@@ -23,6 +23,7 @@ keyward = executable(
     'print.c',
     'proof.c',
     'report.c',
+    'report_policy.c',
     'site.c',
     'slots.c',
   ),

@@ -103,6 +103,47 @@ done:
     return status;
 }
 
+static kw_status prove_by_decrypting(kw_key *key, const kw_keyfile *file)
+{
+    uint8_t challenge[32];
+    uint8_t ciphertext[KW_RSA_MAX_BITS / 8];
+    kw_request request = {.operation = KW_DECRYPT,
+                          .input = {ciphertext, sizeof(ciphertext)},
+                          .padding = KW_PADDING_OAEP,
+                          .digest = "SHA1"};
+    kw_buffer plaintext = {0};
+    EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_pkey(kw_crypto_context(), file->public, NULL);
+    kw_status status = KW_OK;
+
+    if (context == NULL ||
+        RAND_bytes_ex(kw_crypto_context(), challenge, sizeof(challenge), 0) != 1 ||
+        EVP_PKEY_encrypt_init(context) != 1 ||
+        EVP_PKEY_CTX_set_rsa_padding(context, RSA_PKCS1_OAEP_PADDING) != 1 ||
+        EVP_PKEY_encrypt(context, ciphertext, &request.input.size, challenge, sizeof(challenge)) !=
+            1)
+        status = kw_fail_crypto(KW_ERROR_INTERNAL, "cannot encrypt to the public key");
+    if (status == KW_OK)
+        status = kw_key_operate(key, &request, &plaintext);
+    if (status == KW_OK &&
+        !kw_span_equal(kw_buffer_span(&plaintext), (kw_span){challenge, sizeof(challenge)}))
+        status = kw_fail(KW_ERROR_DAMAGED, "its decryption does not match the public key");
+    EVP_PKEY_CTX_free(context);
+    kw_buffer_free(&plaintext);
+    return status;
+}
+
+static kw_status prove_by_using(kw_key *key, const kw_keyfile *file)
+{
+    if (kw_keyfile_can(file, KW_SIGN))
+        return prove_by_signing(key, file);
+    if (kw_keyfile_can(file, KW_DERIVE))
+        return prove_by_deriving(key, file);
+    if (kw_keyfile_can(file, KW_DECRYPT))
+        return prove_by_decrypting(key, file);
+    return kw_fail(KW_ERROR_INVALID, "its usage allows nothing that %s keys can do",
+                   file->spec.type->name);
+}
+
 kw_status kw_prove_slot(const kw_route *route, const kw_keyfile *file)
 {
     char holder[KW_HOLDER_TEXT_SIZE];
@@ -110,8 +151,7 @@ kw_status kw_prove_slot(const kw_route *route, const kw_keyfile *file)
 
     kw_status status = kw_backend_load(route->backend, file, &key);
     if (status == KW_OK)
-        status = kw_key_type_can(file->spec.type, KW_SIGN) ? prove_by_signing(key, file)
-                                                           : prove_by_deriving(key, file);
+        status = prove_by_using(key, file);
     kw_key_unload(key);
     if (status != KW_OK)
         return kw_fail_within(status, "%s cannot use the key",

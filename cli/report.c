@@ -2,6 +2,7 @@
 
 #include "core/tpm_slot.h"
 #include "print.h"
+#include "report_policy.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -109,6 +110,7 @@ kw_status kw_report_print(const kw_keyfile *file)
                kw_holder_text(&file->slots[i].holder, text),
                pcrs != NULL ? ", bound to the PCRs " : "", pcrs != NULL ? pcrs : "");
     }
+    kw_report_print_policy(file);
     printf("Weakest slot:      %s\n", kw_holder_name(weakest));
     printf("Protects against:  %s\n", protection_of(weakest)->protects_against);
     printf("Still exposed to:  %s\n", protection_of(weakest)->exposed_to);
@@ -155,6 +157,8 @@ kw_status kw_report_print_json(const kw_keyfile *file)
     print_member(",\n  ", "fingerprint", fingerprint);
     print_member(",\n  ", "weakest_holder",
                  kw_span_hex(kw_holder_id(weakest_holder(file)), id, sizeof(id)));
+    fputs(",\n  \"policy\": ", stdout);
+    kw_report_print_policy_json(file);
     fputs(",\n  \"slots\": [", stdout);
     for (size_t i = 0; i < file->slot_count; i++) {
         puts(i == 0 ? "" : ",");

@@ -173,6 +173,12 @@ void kw_keyfile_free(kw_keyfile *file)
     free(file);
 }
 
+bool kw_keyfile_can(const kw_keyfile *file, kw_operation operation)
+{
+    return kw_key_type_can(file->spec.type, operation) &&
+           (file->permits.operations & 1U << operation) != 0;
+}
+
 kw_status kw_keyfile_to_pem(const kw_keyfile *file, kw_buffer *text)
 {
     return kw_pem_encode(kw_buffer_span(&file->der), KW_KEYFILE_LABEL, text);

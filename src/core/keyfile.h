@@ -37,6 +37,9 @@ kw_status kw_keyfile_build(kw_span public_key, kw_span policy, const kw_slot *sl
 
 void kw_keyfile_free(kw_keyfile *file);
 
+/* Whether both the key's type and its policy allow it. */
+bool kw_keyfile_can(const kw_keyfile *file, kw_operation operation);
+
 kw_status kw_keyfile_to_pem(const kw_keyfile *file, kw_buffer *text);
 
 /* KW_ERROR_WRONG_HOLDER, with a list of the holders that the file does have, if there is none. */
