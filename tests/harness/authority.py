@@ -1,0 +1,52 @@
+"""A private certificate authority, quick enough to issue thousands of certificates."""
+
+import datetime
+import ipaddress
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+PEM = serialization.Encoding.PEM
+LOOPBACK = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
+
+
+def _name(text):
+    return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, text)])
+
+
+class Authority:
+    def __init__(self, folder, name="authority"):
+        self.folder, self.name = folder, name
+        self._key = ec.generate_private_key(ec.SECP256R1())
+        self.certificate = folder / f"{name}.crt"
+        self.certificate.write_bytes(
+            self.certify(name, self._key.public_key(), x509.BasicConstraints(True, None))
+        )
+
+    def certify(self, name, public_key, extension):
+        """A certificate as PEM."""
+        now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+        builder = x509.CertificateBuilder(
+            issuer_name=_name(self.name),
+            subject_name=_name(name),
+            public_key=public_key,
+            serial_number=x509.random_serial_number(),
+            not_valid_before=(now - day).replace(tzinfo=None),
+            not_valid_after=(now + day).replace(tzinfo=None),
+        ).add_extension(extension, critical=False)
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(PEM)
+
+    def issue(self, name, host=LOOPBACK):
+        """Gives the settings that name a new certificate and its key, which only we can read."""
+        key = ec.generate_private_key(ec.SECP256R1())
+        certificate = self.folder / f"{self.name}-{name}.crt"
+        certificate.write_bytes(
+            self.certify(name, key.public_key(), x509.SubjectAlternativeName([host]))
+        )
+        key_file = certificate.with_suffix(".key")
+        key_file.touch(0o600)
+        key_file.write_bytes(
+            key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        )
+        return {"tls_cert": certificate, "tls_key": key_file}
