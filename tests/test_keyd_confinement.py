@@ -1,0 +1,105 @@
+"""What the kernel says of a running keyd, and what keyd can still do under its filter."""
+
+from pathlib import Path
+
+import pytest
+from harness.keyd_operator import (
+    check_serves,
+    configure,
+    connect_as,
+    free_address,
+    load,
+    make_key,
+    reload,
+    start_with,
+)
+from harness.product import KEYD, run
+from harness.site import Site
+from harness.tpm_site import check_signs
+from harness.wire import Client
+
+
+def status_of(task):
+    lines = (task / "status").read_text().splitlines()
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def process_of(site):
+    return Path(f"/proc/{site.keyd.process.pid}")
+
+
+def added_filters(task):
+    """A container may have put filters on all of us."""
+    inherited = status_of(Path("/proc/self"))["Seccomp_filters"]
+    return int(status_of(task)["Seccomp_filters"]) - int(inherited)
+
+
+def locked_kib(site):
+    return int(status_of(process_of(site))["VmLck"].split()[0])
+
+
+@pytest.mark.parametrize(
+    ("pairing", "seccomp", "filters"), [("ipc", None, 1), ("ipc+tpm", None, 1), ("ipc", "off", 0)]
+)
+def test_every_thread_is_filtered_unless_seccomp_is_off(site, pairing, seccomp, filters):
+    # The thread that serves the metrics is older than the filter, and a client's is younger.
+    configure(site, seccomp=seccomp, metrics=free_address())
+    site.switch(pairing)
+    with Client(site.socket):
+        threads = list((process_of(site) / "task").iterdir())
+        assert len(threads) >= 3
+        assert {added_filters(thread) for thread in threads} == {filters}
+        assert status_of(process_of(site))["NoNewPrivs"] == "1"
+        if filters:
+            states = [status_of(thread) for thread in threads]
+            assert {(state["Seccomp"], state["NoNewPrivs"]) for state in states} == {("2", "1")}
+
+
+def test_a_mistyped_seccomp_setting_stops_keyd(site):
+    configure(site, seccomp="no")
+    assert "must be on or off" in run(KEYD, "--config", site.keyd_config, status=1).stderr
+    assert not site.socket.exists()
+
+
+# The sanitizers turn mlock into nothing.
+@pytest.mark.unsanitized
+def test_keyd_locks_memory_and_can_leave_no_core(ipc_site):
+    assert locked_kib(ipc_site) > 0
+    limits = (process_of(ipc_site) / "limits").read_text().splitlines()
+    assert [line.split()[4:6] for line in limits if "core file" in line] == [["0", "0"]]
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("kib", [2048, 0])
+def test_under_a_finite_limit_keyd_locks_that_much_or_warns(kib):
+    with Site(keyd_user="nobody") as site:
+        start_with(site, "prlimit", f"--memlock={kib * 1024}")
+        site.switch("ipc")
+        check_signs(site, make_key(site))
+        assert locked_kib(site) == kib
+        assert ("may be swapped out" in site.keyd.output()) == (kib == 0)
+
+
+def test_a_filtered_keyd_creates_its_log_file_and_does_so_again_once_it_is_moved(site):
+    log = site.folder / "errors.log"
+    configure(site, log=log)
+    site.switch("ipc")
+    assert added_filters(process_of(site)) == 1
+    with Client(site.socket) as client:
+        for name in ("first", "second"):
+            client.call(name)
+            assert f"unknown operation '{name}'" in log.rename(site.folder / name).read_text()
+    assert "unknown operation" not in site.keyd.output()
+
+
+@pytest.mark.parametrize("pairing", ["ipc", "ipc+tpm"])
+def test_a_filtered_keyd_looks_up_users_and_groups_that_are_new_to_it(site, pairing):
+    site.switch(pairing)
+    assert added_filters(process_of(site)) == 1
+    key = make_key(site, "--users", "www-data,@news")
+    reload(site, allow="www-data, @mail")
+    for user, groups in [("www-data", []), ("nobody", ["mail", "news"])]:
+        with connect_as(site, user, groups) as client:
+            check_serves(client, key)
+    with connect_as(site, "mail") as client:
+        assert "does not allow mail" in load(client, key)["reason"]
