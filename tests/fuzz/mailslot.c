@@ -3,6 +3,8 @@
  * choice, a message's six numbers, and its data. A step can reuse the latest blob, which a fuzzer
  * could not forge.
  */
+#include "fuzz.h"
+
 #include "backends/smm/firmware/handler.h"
 
 #include <stdlib.h>
@@ -37,8 +39,6 @@ static uint32_t widen(uint8_t byte)
 
     return byte < 248 ? byte : large[byte - 248];
 }
-
-int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
 {

@@ -1,11 +1,16 @@
 # With -Dfuzzers=true these are libFuzzer programs. Otherwise they are only compiled.
-fuzz_targets = {}
+fuzz_targets = {
+  'keyfile': [files('keyfile.c'), backends_dep],
+  'replies': [files('replies.c'), backends_dep],
+  'requests': [files('requests.c') + keyd_parts, keyd_backends_dep],
+}
 if with_smm
   fuzz_targets += {'mailslot': [files('mailslot.c') + smm_handler_sources, smm_libraries]}
 endif
 
+fuzzers = []
 foreach name, parts : fuzz_targets
-  build_target(
+  fuzzers += build_target(
     'fuzz_' + name,
     parts[0],
     target_type: get_option('fuzzers') ? 'executable' : 'static_library',
@@ -14,3 +19,4 @@ foreach name, parts : fuzz_targets
     link_args: get_option('fuzzers') ? ['-fsanitize=fuzzer'] : [],
   )
 endforeach
+alias_target('fuzzers', fuzzers)

@@ -18,6 +18,7 @@ int main(void)
     add_keyfile_tests(tests);
     add_log_tests(tests);
     add_message_tests(tests);
+    add_round_trip_tests(tests);
 #ifdef KW_WITH_SMM
     add_smm_handler_tests(tests);
 #endif

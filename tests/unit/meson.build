@@ -5,6 +5,7 @@ unit_sources = files(
   'test_keyfile.c',
   'test_log.c',
   'test_message.c',
+  'test_round_trips.c',
 )
 unit_dependencies = [backends_dep, check]
 if with_smm

@@ -22,6 +22,7 @@ void add_channel_tests(TCase *tests);
 void add_keyfile_tests(TCase *tests);
 void add_log_tests(TCase *tests);
 void add_message_tests(TCase *tests);
+void add_round_trip_tests(TCase *tests);
 void add_smm_handler_tests(TCase *tests);
 
 #endif

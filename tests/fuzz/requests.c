@@ -1,0 +1,49 @@
+/* What keyd does with a client's requests, down to the keys. KEYWARD_FUZZ_ROOT names its root. */
+#include "framed.h"
+#include "fuzz.h"
+
+#include "../../keyd/requests.h"
+#include "core/crypto.h"
+
+static kw_settings settings;
+static kw_service service;
+static kw_peer peer = {.name = "fuzzer"};
+static kw_exchange exchange = {.service = &service, .peer = &peer};
+
+static void start(void)
+{
+    kw_account **account = &exchange.handles.account;
+
+    peer.credentials.uid = geteuid();
+
+    /* With the one generation taken, RSA keys, which take seconds, are refused. */
+    if (kw_crypto_start() != KW_OK ||
+        kw_settings_set(&settings, KW_SETTING_ROOT, getenv("KEYWARD_FUZZ_ROOT")) != KW_OK ||
+        kw_settings_set(&settings, KW_SETTING_MAX_GENERATIONS, "1") != KW_OK ||
+        kw_settings_set(&settings, KW_SETTING_LOG, "none") != KW_OK ||
+        kw_settings_set(&settings, KW_SETTING_AUDIT, "/dev/null") != KW_OK ||
+        kw_service_open(&settings, &service) != KW_OK ||
+        kw_backend_describe(service.backend, &exchange.holder) != KW_OK ||
+        kw_account_open(&peer, account) != KW_OK ||
+        kw_account_take(*account, KW_RESOURCE_GENERATIONS, 1) != KW_OK)
+        abort();
+}
+
+static void handle(const kw_message *request)
+{
+    exchange.request = *request;
+    exchange.has_key = false;
+    kw_status status = kw_requests_handle(&exchange);
+    kw_service_record(&service, &peer, request->op, exchange.has_key ? &exchange.key : NULL,
+                      status);
+    kw_buffer_free(&exchange.result);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
+{
+    if (service.backend == NULL)
+        start();
+    for_each_message((kw_span){input, size}, handle);
+    kw_handles_free(&exchange.handles);
+    return 0;
+}
