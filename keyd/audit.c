@@ -1,5 +1,7 @@
 #include "audit.h"
 
+#include "core/clock.h"
+
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -7,9 +9,11 @@
 #include <unistd.h>
 
 #define LONGEST_OPERATION 40
+#define REFUSALS_PER_SECOND 100
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic int file = -1;
+static bool in_mid_line;
 
 kw_status kw_audit_open(const char *path)
 {
@@ -53,6 +57,28 @@ static void add_time(kw_buffer *line)
     kw_buffer_format(line, "{\"time\": \"%s.%03ldZ\"", text, now.tv_nsec / 1000000);
 }
 
+/* Needs the lock. Anyone can be refused, and that should not be enough to fill the disk. */
+static bool may_note_refusal(void)
+{
+    static int64_t second;
+    static unsigned count;
+    int64_t now = kw_clock_now() / 1000;
+
+    count = now == second ? count + 1 : 1;
+    second = now;
+    return count <= REFUSALS_PER_SECOND;
+}
+
+/* Needs the lock. A line that a full disk cut short must not spoil the next. */
+static bool append(const kw_buffer *line)
+{
+    if (line->failed || (in_mid_line && write(file, "\n", 1) != 1))
+        return false;
+    ssize_t count = write(file, line->data, line->size);
+    in_mid_line = count > 0 && (size_t)count < line->size;
+    return count == (ssize_t)line->size;
+}
+
 bool kw_audit_write(const kw_peer *peer, kw_span operation, const kw_fingerprint *key,
                     kw_status status)
 {
@@ -78,8 +104,7 @@ bool kw_audit_write(const kw_peer *peer, kw_span operation, const kw_fingerprint
     kw_buffer_format(&line, "}\n");
 
     pthread_mutex_lock(&lock);
-    bool written =
-        file < 0 || (!line.failed && write(file, line.data, line.size) == (ssize_t)line.size);
+    bool written = file < 0 || ((status == KW_OK || may_note_refusal()) && append(&line));
     pthread_mutex_unlock(&lock);
     kw_buffer_free(&line);
     return written;

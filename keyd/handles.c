@@ -24,7 +24,7 @@ kw_status kw_handles_put(kw_handles *handles, kw_held_key held)
 {
     kw_handles_remove(handles, held.handle);
 
-    kw_status status = kw_account_take(handles->account, KW_RESOURCE_KEYS, 1);
+    kw_status status = kw_account_take(handles->account, KW_RESOURCE_KEYS, held.weight);
     kw_held_key *item = status == KW_OK ? malloc(sizeof(*item)) : NULL;
     if (item != NULL)
         *item = held;
@@ -36,7 +36,7 @@ kw_status kw_handles_put(kw_handles *handles, kw_held_key held)
     free(item);
     if (status != KW_OK)
         return status;
-    kw_account_give(handles->account, KW_RESOURCE_KEYS, 1);
+    kw_account_give(handles->account, KW_RESOURCE_KEYS, held.weight);
     return kw_fail_memory();
 }
 
@@ -55,8 +55,8 @@ void kw_handles_remove(kw_handles *handles, uint64_t handle)
         return;
     tdelete(item, &handles->tree, compare);
     kw_key_unload(item->key);
+    kw_account_give(handles->account, KW_RESOURCE_KEYS, item->weight);
     free(item);
-    kw_account_give(handles->account, KW_RESOURCE_KEYS, 1);
     kw_stats_add(KW_STAT_KEYS_HELD, -1);
 }
 

@@ -11,6 +11,7 @@ typedef struct kw_held_key {
     uint64_t handle;
     kw_key *key;
     kw_fingerprint fingerprint;
+    size_t weight; /* how many keys it counts as */
 } kw_held_key;
 
 /* Set `account`, which pays for each key, and zero the rest. */

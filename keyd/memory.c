@@ -9,6 +9,7 @@
 #define SMALLEST_HEAP ((size_t)1024 * 1024)
 #define LARGEST_HEAP ((size_t)256 * 1024 * 1024)
 #define SMALLEST_BLOCK 32
+#define FEW_KEYS 128
 #define ADVICE "give keyd LimitMEMLOCK=infinity or CAP_IPC_LOCK"
 
 static size_t heap_size;
@@ -54,9 +55,11 @@ const char *kw_memory_lock(void)
     return outcome == 1 ? NULL : "keys cannot be locked in memory, and may be swapped out; " ADVICE;
 }
 
-kw_status kw_memory_check_room(void)
+kw_status kw_memory_check_room(size_t keys_held)
 {
-    if (heap_size != 0 && CRYPTO_secure_used() > heap_size - heap_size / 4)
+    size_t kept_free = keys_held < FEW_KEYS ? heap_size / 8 : heap_size / 4;
+
+    if (heap_size != 0 && CRYPTO_secure_used() > heap_size - kept_free)
         return kw_fail(KW_ERROR_LIMIT, "keyd's %zu MiB of locked memory are full of keys; " ADVICE,
                        heap_size >> 20);
     return KW_OK;

@@ -4,6 +4,8 @@
 
 #include "core/status.h"
 
+#include <stddef.h>
+
 /* Comes before any secret is read. It stops ptrace and /proc/PID/mem even for our own user. */
 kw_status kw_memory_shut_out_debuggers(void);
 
@@ -13,7 +15,10 @@ kw_status kw_memory_shut_out_debuggers(void);
  */
 const char *kw_memory_lock(void);
 
-/* Refuses another key while locked memory is short, so that those already loaded go on working. */
-kw_status kw_memory_check_room(void);
+/*
+ * Refuses another key while locked memory is short, so that those already loaded go on working.
+ * Users who hold few keys have a reserve that the others cannot take.
+ */
+kw_status kw_memory_check_room(size_t keys_held);
 
 #endif

@@ -81,6 +81,11 @@ void kw_account_give(kw_account *account, kw_resource resource, size_t amount)
     account->used[resource] -= amount;
 }
 
+size_t kw_account_used(const kw_account *account, kw_resource resource)
+{
+    return account->used[resource];
+}
+
 /* Needs the lock. */
 static kw_account *find_or_add(const kw_peer *peer)
 {

@@ -30,6 +30,7 @@ void kw_account_close(kw_account *account);
 /* Refuses at once, with a message that names the limit. */
 kw_status kw_account_take(kw_account *account, kw_resource resource, size_t amount);
 void kw_account_give(kw_account *account, kw_resource resource, size_t amount);
+size_t kw_account_used(const kw_account *account, kw_resource resource);
 
 /* Waits while this user has as many threads at work as can do any good, and no longer. */
 void kw_account_begin_work(kw_account *account);

@@ -9,6 +9,7 @@
 #include "protocol/counters.h"
 
 #define NAME_SHOWN 40
+#define BYTES_PER_KEY 4096
 /* The PKCS#8 of a key on a curve is shorter, and is checked in a moment. */
 #define SLOW_IMPORT_SIZE 512
 
@@ -67,9 +68,18 @@ static kw_status find_key(kw_exchange *self, kw_key **key)
     return kw_rules_check_key(&self->key);
 }
 
+static kw_status check_room(const kw_exchange *self)
+{
+    return kw_memory_check_room(kw_account_used(self->handles.account, KW_RESOURCE_KEYS));
+}
+
+/* A backend may keep all that it was given, so a large key file counts as several keys. */
 static kw_status hold(kw_exchange *self, kw_key *key)
 {
-    return kw_handles_put(&self->handles, (kw_held_key){self->request.handle, key, self->key});
+    size_t weight = 1 + (self->request.data.size + self->request.policy.size) / BYTES_PER_KEY;
+
+    return kw_handles_put(&self->handles,
+                          (kw_held_key){self->request.handle, key, self->key, weight});
 }
 
 /* For a generated or imported key, whose public key is the result. */
@@ -97,7 +107,7 @@ static kw_status generate(kw_exchange *self)
     kw_status status = kw_message_to_spec(&self->request, &spec);
 
     if (status == KW_OK)
-        status = kw_memory_check_room();
+        status = check_room(self);
     if (status == KW_OK)
         status = kw_backend_generate(self->service->backend, &spec, &terms, &key, &self->result);
     return counted(KW_STAT_KEYS_GENERATED, status == KW_OK ? hold_new(self, key) : status);
@@ -107,7 +117,7 @@ static kw_status import(kw_exchange *self)
 {
     kw_key_terms terms = terms_of(&self->request);
     kw_key *key = NULL;
-    kw_status status = kw_memory_check_room();
+    kw_status status = check_room(self);
 
     if (status == KW_OK)
         status = kw_backend_import(self->service->backend, self->request.data, &terms, &key,
@@ -156,7 +166,7 @@ static kw_status load(kw_exchange *self)
     if (status == KW_OK)
         status = check_users(self->peer, file->permits.users);
     if (status == KW_OK)
-        status = kw_memory_check_room();
+        status = check_room(self);
     if (status == KW_OK)
         status = (self->request.again ? kw_backend_load_again
                                       : kw_backend_load)(self->service->backend, file, &key);

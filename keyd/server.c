@@ -9,6 +9,7 @@
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 #include <unistd.h>
@@ -25,13 +26,13 @@ typedef struct client {
     kw_channel channel;
     kw_peer peer;
     kw_account *account;
+    atomic_bool is_stranger; /* a TLS client that has yet to prove who it is */
 } client;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t left = PTHREAD_COND_INITIALIZER;
 static LIST_HEAD(, client) clients = LIST_HEAD_INITIALIZER(clients);
 static _Atomic size_t client_count;
-/* TLS clients that have yet to prove who they are. */
 static _Atomic size_t stranger_count;
 
 static void enlist(client *self)
@@ -64,6 +65,12 @@ static kw_status admit(client *self)
     return status == KW_OK ? kw_account_open(&self->peer, &self->account) : status;
 }
 
+static void stop_being_stranger(client *self)
+{
+    if (atomic_exchange(&self->is_stranger, false))
+        stranger_count--;
+}
+
 static kw_status meet_stranger(client *self)
 {
     kw_stream *stream = &self->channel.stream;
@@ -73,7 +80,7 @@ static kw_status meet_stranger(client *self)
     if (tls != NULL)
         SSL_set_accept_state(tls);
     kw_status status = kw_stream_start_tls(stream, tls, kw_clock_now() + HANDSHAKE_LIMIT_MS);
-    stranger_count--;
+    stop_being_stranger(self);
     if (status != KW_OK) {
         kw_stream_end_tls(stream);
         return kw_fail_within(status, "in the handshake");
@@ -128,6 +135,23 @@ static kw_status start_thread(client *self)
     return error == 0 ? KW_OK : kw_fail(KW_ERROR_LIMIT, "keyd cannot start another thread: %m");
 }
 
+/* To refuse the newest instead would let anyone keep real clients out with silent connections. */
+static void drop_oldest_stranger(void)
+{
+    client *oldest = NULL;
+
+    pthread_mutex_lock(&lock);
+    for (client *each = LIST_FIRST(&clients); each != NULL; each = LIST_NEXT(each, link)) {
+        if (each->is_stranger)
+            oldest = each;
+    }
+    if (oldest != NULL) {
+        shutdown(oldest->channel.stream.socket, SHUT_RDWR);
+        stop_being_stranger(oldest);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
 /* A local client is judged here, before it costs a thread. */
 static kw_status screen(client *self)
 {
@@ -138,9 +162,8 @@ static kw_status screen(client *self)
     if (status == KW_OK && client_count > service->capacity)
         status =
             kw_fail(KW_ERROR_LIMIT, "keyd is at its limit of %zu connections", service->capacity);
-    if (status == KW_OK && stranger_count > STRANGER_LIMIT)
-        status = kw_fail(KW_ERROR_LIMIT, "keyd is at its limit of %d unfinished handshakes",
-                         STRANGER_LIMIT);
+    if (stranger_count > STRANGER_LIMIT)
+        drop_oldest_stranger();
     return status == KW_OK && !self->peer.remote ? admit(self) : status;
 }
 
@@ -153,7 +176,10 @@ static void receive_client(kw_service *service, int socket)
         close(socket);
         return;
     }
-    *self = (client){.service = service, .channel.stream.socket = socket, .peer.remote = remote};
+    *self = (client){.service = service,
+                     .channel.stream.socket = socket,
+                     .peer.remote = remote,
+                     .is_stranger = remote};
     enlist(self);
     stranger_count += remote;
 
@@ -161,7 +187,7 @@ static void receive_client(kw_service *service, int socket)
     if (status == KW_OK)
         status = start_thread(self);
     if (status != KW_OK) {
-        stranger_count -= remote;
+        stop_being_stranger(self);
         kw_session_refuse(service, &self->channel, &self->peer, status);
         dismiss(self);
     }

@@ -123,7 +123,8 @@ void kw_service_record(kw_service *service, const kw_peer *peer, kw_span operati
         status = KW_OK;
     if ((key != NULL || status != KW_OK) && !kw_audit_write(peer, operation, key, status)) {
         kw_stats_add(KW_STAT_AUDIT_LOST, 1);
-        kw_log_write(&service->log, "cannot write to the audit log");
+        kw_log_write(&service->log, "a line of the audit log was lost: it cannot be written, or "
+                                    "there are too many refusals");
     }
     if (!kw_stats_is_failure(status))
         return;

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#define SIZE_LIMIT 8192
+
 static kw_status damaged(void)
 {
     return kw_fail(KW_ERROR_DAMAGED,
@@ -58,6 +60,8 @@ kw_status kw_policy_read(kw_span fields, kw_policy *policy)
     kw_status status = KW_OK;
 
     *policy = (kw_policy){.operations = KW_ALL_OPERATIONS};
+    if (fields.size > SIZE_LIMIT)
+        return kw_fail(KW_ERROR_LIMIT, "a policy has at most %d bytes", SIZE_LIMIT);
     while (status == KW_OK && fields.size > 0) {
         char name[KW_POLICY_NAME_SIZE];
         kw_span field;

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <pthread.h>
@@ -39,16 +38,24 @@ static kw_status closed(ssize_t result)
                        : kw_fail(KW_ERROR_UNAVAILABLE, "%m");
 }
 
+/* Notes on the BIO how a call on its socket ended. */
+static int settle(BIO *bio, ssize_t result, int direction)
+{
+    BIO_clear_flags(bio, BIO_FLAGS_RWS | BIO_FLAGS_SHOULD_RETRY | BIO_FLAGS_IN_EOF);
+    if (is_temporary(result))
+        BIO_set_flags(bio, direction | BIO_FLAGS_SHOULD_RETRY);
+    else if (result <= 0)
+        BIO_set_flags(bio, BIO_FLAGS_IN_EOF);
+    return (int)result;
+}
+
 /* libssl's own socket BIO would raise SIGPIPE. */
 static int bio_write(BIO *bio, const char *bytes, int size)
 {
     const kw_stream *stream = BIO_get_data(bio);
     ssize_t result = send(stream->socket, bytes, (size_t)size, MSG_NOSIGNAL | MSG_DONTWAIT);
 
-    BIO_clear_retry_flags(bio);
-    if (is_temporary(result))
-        BIO_set_retry_write(bio);
-    return (int)result;
+    return settle(bio, result, BIO_FLAGS_WRITE);
 }
 
 static int bio_read(BIO *bio, char *space, int room)
@@ -56,10 +63,7 @@ static int bio_read(BIO *bio, char *space, int room)
     const kw_stream *stream = BIO_get_data(bio);
     ssize_t result = recv(stream->socket, space, (size_t)room, MSG_DONTWAIT);
 
-    BIO_clear_retry_flags(bio);
-    if (is_temporary(result))
-        BIO_set_retry_read(bio);
-    return (int)result;
+    return settle(bio, result, BIO_FLAGS_READ);
 }
 
 static long bio_control([[maybe_unused]] BIO *bio, int command, [[maybe_unused]] long number,
@@ -95,12 +99,10 @@ static kw_status resume_tls(const kw_stream *stream, int64_t deadline)
                        "TLS: the other side's certificate is not trusted (%s); check `tls_ca` and "
                        "the certificate's names",
                        X509_verify_cert_error_string(verdict));
-    if (ERR_GET_LIB(ERR_peek_last_error()) == ERR_LIB_SSL &&
-        ERR_GET_REASON(ERR_peek_last_error()) != SSL_R_UNEXPECTED_EOF_WHILE_READING &&
-        (ERR_GET_RFLAGS(ERR_peek_last_error()) & ERR_RFLAG_COMMON) == 0)
-        return kw_fail_crypto(KW_ERROR_DENIED,
-                              "TLS failed; check `tls_cert`, and the other side's `tls_ca`");
-    return closed(0);
+    if (BIO_test_flags(bio, BIO_FLAGS_IN_EOF) != 0)
+        return closed(0);
+    return kw_fail_crypto(KW_ERROR_DENIED,
+                          "TLS failed; check `tls_cert`, and the other side's `tls_ca`");
 }
 
 kw_status kw_stream_start_tls(kw_stream *stream, SSL *tls, int64_t deadline)
