@@ -38,7 +38,7 @@ static const char *limit_of(const kw_holder *holder)
     if (strcmp(holder->kind, KW_KIND_ROOT) != 0)
         return "only through keyd, and not against a user who can reach the device";
     return strcmp(holder->role, KW_ROLE_KEYD) == 0 ? NULL
-                                                   : "not against whoever can read that root";
+                                                   : "only against those who cannot read that root";
 }
 
 void kw_report_print_policy(const kw_keyfile *file)

@@ -164,7 +164,8 @@ kw_status kw_tpm_key_satisfy_pcrs(kw_tpm *tpm, const kw_tpm_key *key, ESYS_TR *s
                        (kw_span){wanted->buffer, wanted->size}))
         return kw_fail(
             KW_ERROR_DENIED,
-            "the PCRs have changed since the key was bound to %s; boot the earlier "
+            "the PCRs have changed since the key was bound to %s, or its policy was altered; boot "
+            "the earlier "
             "software, or bind it anew with `keyward reseal --root FILE --add tpm --pcrs %s`",
             key->contents.pcrs, key->contents.pcrs);
     *session = tpm->link.brief_session;
