@@ -3,9 +3,10 @@
 # Process 1 of scripts/smm-vm's guest. /.vm/job, from vm_initramfs.py, defines load_modules,
 # mount_folders and run_command. vm_streams.py is the other end of the ports.
 set -e
+[ $$ = 1 ] # Anywhere but in the guest, what follows would do harm.
 
 export PATH=/.vm
-for applet in cat chgrp chmod insmod ip killall5 ln mkdir mkfifo mount poweroff setsid sleep sync; do
+for applet in cat chgrp chmod insmod ip ln mkdir mkfifo mount poweroff setsid sleep sync; do
     busybox ln -s busybox "/.vm/$applet"
 done
 # shellcheck source=/dev/null
@@ -79,7 +80,7 @@ status=0
 (run_command <&4 >/.vm/stdout 2>/.vm/stderr 3>&- 4<&-) || status=$?
 
 # What the command left running in the guest would hold the pipes open. This session is spared.
-killall5 -9 || true
+/usr/sbin/killall5 -9 || true
 # shellcheck disable=SC2086
 wait $relays
 sync

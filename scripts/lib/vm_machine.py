@@ -50,9 +50,12 @@ class Machine:
             if not self._variables().exists():
                 shutil.copyfile(EMPTY_VARIABLES, self._variables())
 
-            ours, theirs = {}, {}
+            ours: dict[str, socket.socket] = {}
+            theirs: dict[str, socket.socket] = {}
             for name in (*vm_streams.PORTS, *(["tpm"] if self.has_tpm else [])):
-                ours[name], theirs[name] = map(stack.enter_context, socket.socketpair())
+                ours[name], theirs[name] = socket.socketpair()
+                stack.enter_context(ours[name])
+                stack.enter_context(theirs[name])
             if self.has_tpm:
                 with ours.pop("tpm") as end:
                     stack.enter_context(running(self._swtpm(end.fileno()), log, [end.fileno()]))
@@ -67,7 +70,7 @@ class Machine:
                 raise VmError(f"{error}. Its console ends:\n{_tail(console)}") from None
             with suppress(subprocess.TimeoutExpired):
                 qemu.wait(PATIENCE_SECONDS)
-            return status
+        return status
 
     def _variables(self) -> Path:
         return self.state / "OVMF_VARS.fd"
