@@ -15,6 +15,7 @@ static const struct {
     [KW_OPTION_ADD] = {"add", FORM_LIST},
     [KW_OPTION_ALLOW] = {"allow", FORM_LIST},
     [KW_OPTION_BACKEND] = {"backend", FORM_VALUE},
+    [KW_OPTION_CERT] = {"cert", FORM_VALUE},
     [KW_OPTION_CONFIG] = {"config", FORM_VALUE},
     [KW_OPTION_DROP] = {"drop", FORM_LIST},
     [KW_OPTION_FOR] = {"for", FORM_LIST},
@@ -30,6 +31,7 @@ static const struct {
     [KW_OPTION_ROOT] = {"root", FORM_VALUE},
     [KW_OPTION_TCTI] = {"tcti", FORM_VALUE},
     [KW_OPTION_TYPE] = {"type", FORM_VALUE},
+    [KW_OPTION_USER] = {"user", FORM_VALUE},
     [KW_OPTION_VERSION] = {"version", FORM_FLAG},
     [KW_OPTION_VOLATILE] = {"volatile", FORM_FLAG},
 };

@@ -11,6 +11,7 @@ typedef struct kw_command {
     const char *synopsis;
     const char *help;
     const char *operand; /* the name of its one operand, or NULL if it takes none */
+    bool operand_is_optional;
     /* Bits of kw_option. Every command accepts --config, --help and --version. */
     unsigned required;
     unsigned optional;
@@ -19,6 +20,7 @@ typedef struct kw_command {
     kw_status (*run)(const kw_arguments *arguments, kw_context *context);
 } kw_command;
 
+extern const kw_command kw_command_doctor;
 extern const kw_command kw_command_genkey;
 extern const kw_command kw_command_genroot;
 extern const kw_command kw_command_import;

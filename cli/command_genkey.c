@@ -79,12 +79,14 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
 const kw_command kw_command_genkey = {
     .name = "genkey",
     .summary = "Make a new sealed key",
-    .synopsis = "--type TYPE --out FILE [--for B,B] [--pcrs PCRS] [--volatile] [--force]",
+    .synopsis = "--type TYPE --out FILE [--for B,B] [--pcrs PCRS]\n"
+                "                      [--volatile] [--force]",
     .help = "Makes a key, proves that each of its slots works, and writes the key file. For one\n"
             "holder the key is born inside it. For several it passes through this command's\n"
             "memory.\n\n"
             "Options:\n"
-            "  --type TYPE    p256, p384, p521, rsa2048, rsa3072, rsa4096, ed25519 or x25519\n"
+            "  --type TYPE    p256, p384, p521, rsa2048, rsa3072, rsa4096, ed25519 or x25519;\n"
+            "                 with OpenSSL 3.5 or later also mldsa44, mldsa65 or mldsa87\n"
             "  --out FILE     Where to write the key file, with mode 0600\n"
             "  --for B,B      Its holders: backends such as ipc or tpm, or root:FILE\n"
             "                 (default: the configured backend)\n"

@@ -105,9 +105,11 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
 const kw_command kw_command_import = {
     .name = "import",
     .summary = "Seal an existing key",
-    .synopsis = "FILE --out FILE [--for B,B] [--pcrs PCRS] [--volatile] [--passin ARG] [--force]",
-    .help = "Seals an ordinary private key (PKCS#8, PKCS#1 or SEC1, in PEM or DER) and proves\n"
-            "that each slot works. The original is left alone, and its certificate stays valid.\n"
+    .synopsis = "FILE --out FILE [--for B,B] [--pcrs PCRS] [--volatile]\n"
+                "                      [--passin ARG] [--force]",
+    .help = "Seals an ordinary private key (PKCS#8, PKCS#1 or SEC1, in PEM or DER, or PKCS#12)\n"
+            "and proves that each slot works. From a bundle it takes the first key. The original\n"
+            "is left alone, and its certificate stays valid.\n"
             "Also takes a TSS2 PRIVATE KEY file of tpm2-openssl, for the TPM that made it.\n\n"
             "Options:\n"
             "  --out FILE     Where to write the key file, with mode 0600\n"

@@ -176,11 +176,25 @@ static void print_keyd_command(const kw_site *site, const char *keyd_config)
     putchar('\n');
 }
 
+static void print_backup_advice(const char *backend)
+{
+    if (strcmp(backend, "inproc") == 0 || strcmp(backend, "ipc") == 0) {
+        puts("\nBack up the two roots: a key is lost with the last root that it is sealed to.");
+        return;
+    }
+    printf(
+        "\nThe two roots serve only inproc and ipc. A key sealed to %s alone has no backup, and\n"
+        "is lost with this machine's TPM. To keep a way back, make a recovery root with\n"
+        "`keyward genroot --out FILE`, make keys with `--for %s,root:FILE`, and keep FILE "
+        "offline.\n",
+        backend, backend);
+}
+
 static void print_next_steps(const kw_site *site, const config configs[CONFIG_COUNT])
 {
     bool needs_keyd = strcmp(site->backend, "ipc") == 0;
 
-    puts("\nBack up the two roots: a key is lost with the last root that it is sealed to.");
+    print_backup_advice(site->backend);
     if (needs_keyd) {
         puts("\nStart keyd, in another terminal or as a service:");
         print_keyd_command(site, configs[CONFIG_KEYD].path);

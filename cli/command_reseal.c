@@ -344,7 +344,8 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
 const kw_command kw_command_reseal = {
     .name = "reseal",
     .summary = "Add or drop holders of a key",
-    .synopsis = "FILE [--root FILE] [--add B,B] [--pcrs PCRS] [--volatile] [--drop HOLDER]",
+    .synopsis = "FILE [--root FILE] [--add B,B] [--pcrs PCRS]\n"
+                "                      [--volatile] [--drop HOLDER]",
     .help = "Adds and drops slots of a key file in place, keeping its owner, mode and links.\n"
             "It proves each new slot, and a remaining slot before it drops one.\n\n"
             "Options:\n"

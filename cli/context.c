@@ -12,21 +12,30 @@ kw_status kw_system_config_path(char path[PATH_MAX])
     return kw_path_format(path, "%s/openssl.cnf", folder != NULL ? folder : "/etc/ssl");
 }
 
-static kw_status read_settings(kw_context *context)
+static const char *chosen_config(const kw_context *context)
 {
     const char *chosen = context->config_option;
     if (chosen == NULL)
         chosen = secure_getenv("OPENSSL_CONF");
-    if (chosen != NULL && *chosen != '\0')
-        return kw_config_read_provider(chosen, &context->settings);
+    return chosen != NULL && *chosen != '\0' ? chosen : NULL;
+}
 
+kw_status kw_context_config_path(const kw_context *context, char path[PATH_MAX])
+{
+    const char *chosen = chosen_config(context);
+    return chosen != NULL ? kw_path_format(path, "%s", chosen) : kw_system_config_path(path);
+}
+
+static kw_status read_settings(kw_context *context)
+{
     char path[PATH_MAX];
-    kw_status status = kw_system_config_path(path);
+
+    kw_status status = kw_context_config_path(context, path);
     if (status == KW_OK)
         status = kw_config_read_provider(path, &context->settings);
-    if (status != KW_OK)
+    if (status != KW_OK && chosen_config(context) == NULL)
         return kw_fail_within(status, "neither --config nor OPENSSL_CONF is set");
-    return KW_OK;
+    return status;
 }
 
 kw_status kw_context_settings(kw_context *context, const kw_settings **settings)

@@ -16,6 +16,9 @@ typedef struct kw_context {
 kw_status kw_context_settings(kw_context *context, const kw_settings **settings);
 void kw_context_free(kw_context *context);
 
+/* The file that the settings come from. */
+kw_status kw_context_config_path(const kw_context *context, char path[PATH_MAX]);
+
 /* The file that libcrypto reads when OPENSSL_CONF is not set. It need not exist. */
 kw_status kw_system_config_path(char path[PATH_MAX]);
 

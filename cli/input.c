@@ -5,15 +5,21 @@
 #include "core/root.h"
 #include "core/tss2.h"
 #include "passphrase.h"
+#include "pkcs12.h"
+#include "text.h"
 
 #include <openssl/decoder.h>
 #include <openssl/err.h>
 #include <openssl/pkcs12.h>
+#include <openssl/provider.h>
 #include <openssl/x509.h>
 #include <string.h>
 
 #define KEYWARD_KEY "already a Keyward key; `keyward reseal` changes who holds it"
 #define CERTIFICATE "a certificate, which holds no private key"
+#define REQUEST "a certificate request, which holds no private key"
+#define CHAIN "a PKCS#7 file, which holds certificates and no private key"
+#define OPENSSH_PUBLIC_KEY "an OpenSSH public key, not a private key"
 #define PUBLIC_KEY "a public key, not a private key"
 
 static const char *const private_key_labels[] = {
@@ -27,11 +33,27 @@ static const struct {
     {KW_KEYFILE_LABEL, KEYWARD_KEY},
     {KW_ROOT_LABEL, "a Keyward root, not a key"},
     {KW_TSS2_LABEL, "a TPM key of tpm2-openssl's, which `keyward import` can take"},
-    {"OPENSSH PRIVATE KEY", "an OpenSSH key, which OpenSSL cannot read"},
+    {"OPENSSH PRIVATE KEY", "an OpenSSH key, which OpenSSL cannot read; `ssh-keygen -p -m PKCS8 -f "
+                            "COPY` converts a copy of an RSA or ECDSA key"},
     {"CERTIFICATE", CERTIFICATE},
-    {"CERTIFICATE REQUEST", "a certificate request, which holds no private key"},
+    {"TRUSTED CERTIFICATE", CERTIFICATE},
+    {"CERTIFICATE REQUEST", REQUEST},
+    {"NEW CERTIFICATE REQUEST", REQUEST},
+    {"PKCS7", CHAIN},
     {"PUBLIC KEY", PUBLIC_KEY},
     {"RSA PUBLIC KEY", PUBLIC_KEY},
+    {"EC PARAMETERS", "the name of a curve, with no key"},
+    {"DH PARAMETERS", "a Diffie-Hellman group, with no key"},
+};
+
+static const struct {
+    const char *start;
+    const char *description;
+} other_starts[] = {
+    {"ssh-", OPENSSH_PUBLIC_KEY},
+    {"ecdsa-sha2-", OPENSSH_PUBLIC_KEY},
+    {"PuTTY-User-Key-File-", "a PuTTY key, which OpenSSL cannot read"},
+    {"\xfe\xed\xfe\xed", "a Java key store; `keytool -importkeystore` converts it to PKCS#12"},
 };
 
 bool kw_input_is_root(kw_span contents)
@@ -40,17 +62,18 @@ bool kw_input_is_root(kw_span contents)
     return kw_pem_find(contents, KW_ROOT_LABEL, &block);
 }
 
-/* The first one, which is also the one that an application would load from this file. */
-static bool find_private_key_block(kw_span contents, kw_span *first)
+/* The first one, which is also the one that an application would load from this file. Returns its
+ * label, or NULL. */
+static const char *find_private_key_block(kw_span contents, kw_span *first)
 {
-    bool found = false;
+    const char *found = NULL;
 
     for (size_t i = 0; i < KW_COUNT(private_key_labels); i++) {
         kw_span block;
         if (kw_pem_find(contents, private_key_labels[i], &block) &&
-            (!found || block.data < first->data)) {
+            (found == NULL || block.data < first->data)) {
             *first = block;
-            found = true;
+            found = private_key_labels[i];
         }
     }
     return found;
@@ -78,15 +101,25 @@ static const char *describe_other(kw_span contents)
         if (kw_pem_find(contents, other_labels[i].label, &block))
             return other_labels[i].description;
     }
+    for (size_t i = 0; i < KW_COUNT(other_starts); i++) {
+        kw_span start = kw_span_of_text(other_starts[i].start);
+        if (contents.size >= start.size && memcmp(contents.data, start.data, start.size) == 0)
+            return other_starts[i].description;
+    }
+    if (kw_text_is_utf16(contents))
+        return "UTF-16 text, which OpenSSL cannot read; save it as UTF-8";
     if (kw_keyfile_is_der(contents))
         return KEYWARD_KEY;
     if (parses_as(ASN1_ITEM_rptr(X509), contents))
         return CERTIFICATE;
     if (parses_as(ASN1_ITEM_rptr(X509_PUBKEY), contents))
         return PUBLIC_KEY;
+    if (parses_as(ASN1_ITEM_rptr(X509_REQ), contents))
+        return REQUEST;
+    if (parses_as(ASN1_ITEM_rptr(PKCS7), contents))
+        return CHAIN;
     if (parses_as(ASN1_ITEM_rptr(PKCS12), contents))
-        return "a PKCS#12 bundle; pipe `openssl pkcs12 -nocerts -noenc -in FILE` into "
-               "`keyward import /dev/stdin`";
+        return "a PKCS#12 file, whose key `keyward import` can seal";
     return NULL;
 }
 
@@ -100,7 +133,7 @@ kw_status kw_input_parse_keyfile(const char *path, kw_span contents, kw_keyfile 
     if (kw_keyfile_is_der(contents) || kw_pem_find(contents, KW_KEYFILE_LABEL, &block))
         return kw_fail_within(status, "%s", path);
 
-    const char *description = find_private_key_block(contents, &block)
+    const char *description = find_private_key_block(contents, &block) != NULL
                                   ? "an ordinary private key, which `keyward import` can seal"
                                   : describe_other(contents);
     if (description == NULL)
@@ -149,21 +182,38 @@ static kw_status decode(const char *form, kw_span encoded, passphrase_request *r
     if (request->status != KW_OK)
         return request->status;
     if (request->asked)
-        return kw_fail(KW_ERROR_INVALID,
-                       "cannot decrypt %s: the passphrase is wrong (or the file is damaged, or its "
-                       "cipher is obsolete)",
-                       request->path);
-    return kw_fail(KW_ERROR_INVALID,
-                   "%s is damaged, or is not a private key in PEM or DER (PKCS#8, PKCS#1 or SEC1)",
-                   request->path);
+        return kw_fail(
+            KW_ERROR_INVALID,
+            "cannot decrypt %s, an encrypted private key: the passphrase is wrong (or the file is "
+            "damaged, or its cipher needs OpenSSL's legacy provider and that is missing)",
+            request->path);
+    return kw_fail(
+        KW_ERROR_INVALID,
+        "%s is damaged, or is not a private key in PEM or DER (PKCS#8, PKCS#1, SEC1 or PKCS#12)",
+        request->path);
+}
+
+static kw_status decode_pem(kw_span block, const char *label, passphrase_request *request,
+                            EVP_PKEY **key)
+{
+    kw_buffer text = {0};
+
+    kw_status status = kw_text_tidy_pem(block, label, &text);
+    if (status == KW_OK)
+        status = decode("PEM", kw_buffer_span(&text), request, key);
+    kw_buffer_free(&text);
+    return status;
 }
 
 static kw_status parse_private_key(kw_span contents, passphrase_request *request, EVP_PKEY **key)
 {
     kw_span block;
+    const char *label = find_private_key_block(contents, &block);
 
-    if (find_private_key_block(contents, &block))
-        return decode("PEM", block, request, key);
+    if (label != NULL)
+        return decode_pem(block, label, request, key);
+    if (parses_as(ASN1_ITEM_rptr(PKCS12), contents))
+        return kw_pkcs12_read_key(request->path, contents, request->source, key);
 
     const char *description = describe_other(contents);
     if (description != NULL)
@@ -175,11 +225,33 @@ kw_status kw_input_parse_private_key(const char *path, kw_span contents, const c
                                      EVP_PKEY **key)
 {
     passphrase_request request = {.path = path, .source = passin};
+    kw_buffer text = {0};
+    kw_status status = KW_OK;
 
     *key = NULL;
-    kw_status status = parse_private_key(contents, &request, key);
+    if (kw_text_is_utf16(contents)) {
+        status = kw_text_from_utf16(contents, &text);
+        contents = kw_buffer_span(&text);
+    }
+    /* It has the ciphers of old files, such as DES and RC2. Other files do without it. */
+    OSSL_PROVIDER *legacy = OSSL_PROVIDER_try_load(kw_crypto_context(), "legacy", 1);
+    ERR_clear_error();
+    if (status == KW_OK)
+        status = parse_private_key(contents, &request, key);
+    if (legacy != NULL)
+        OSSL_PROVIDER_unload(legacy);
     kw_buffer_free(&request.passphrase);
+    kw_buffer_free(&text);
     return status;
+}
+
+bool kw_input_has_ordinary_key(kw_span contents, EVP_PKEY **key)
+{
+    kw_span block;
+
+    return kw_input_parse_private_key("the key", contents, "pass:", key) == KW_OK ||
+           find_private_key_block(contents, &block) != NULL ||
+           parses_as(ASN1_ITEM_rptr(X509_SIG), contents);
 }
 
 kw_status kw_input_find_tss2(kw_span contents, kw_buffer *der)

@@ -15,6 +15,9 @@ kw_status kw_input_parse_keyfile(const char *path, kw_span contents, kw_keyfile 
 kw_status kw_input_parse_private_key(const char *path, kw_span contents, const char *passin,
                                      EVP_PKEY **key);
 
+/* Never asks for a passphrase. Sets `*key`, which the caller frees, if the key needs none. */
+bool kw_input_has_ordinary_key(kw_span contents, EVP_PKEY **key);
+
 /* Appends the DER of a TSS2 key, or nothing if the file has none. */
 kw_status kw_input_find_tss2(kw_span contents, kw_buffer *der);
 

@@ -15,8 +15,9 @@
 #define EXIT_USAGE 2
 
 static const kw_command *const commands[] = {
-    &kw_command_init,   &kw_command_genroot, &kw_command_genkey, &kw_command_import,
-    &kw_command_reseal, &kw_command_show,    &kw_command_stats,  &kw_command_to_tss2,
+    &kw_command_init,   &kw_command_genroot, &kw_command_genkey,
+    &kw_command_import, &kw_command_reseal,  &kw_command_show,
+    &kw_command_doctor, &kw_command_stats,   &kw_command_to_tss2,
 };
 
 static void print_overview(FILE *stream)
@@ -62,7 +63,8 @@ static kw_status check_usage(const kw_command *command, const kw_arguments *argu
     }
     if (command->operand == NULL && arguments->operand != NULL)
         return kw_fail(KW_ERROR_INVALID, "unexpected argument \"%s\"", arguments->operand);
-    if (command->operand != NULL && (arguments->operand == NULL || *arguments->operand == '\0'))
+    if (command->operand != NULL &&
+        (arguments->operand == NULL ? !command->operand_is_optional : *arguments->operand == '\0'))
         return kw_fail(KW_ERROR_INVALID, "%s is missing", command->operand);
     return command->check != NULL ? command->check(arguments) : KW_OK;
 }

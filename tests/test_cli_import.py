@@ -145,7 +145,6 @@ def test_import_says_what_a_wrong_file_is(site):
         assert "is a certificate" in refusal(site, certificate(ordinary, form))
         public = convert(ordinary, "pkey", "-pubout", "-outform", form)
         assert "is a public key" in refusal(site, public)
-    assert "PKCS#12" in refusal(site, convert(ordinary, "pkcs12", "-export", "-nocerts", *ENCRYPT))
     for contents, cause in [
         (sealed.read_bytes(), "already a Keyward key"),
         (pem_body(sealed), "already a Keyward key"),

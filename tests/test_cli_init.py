@@ -173,3 +173,13 @@ def test_a_folder_that_keyds_user_could_change_is_refused(folder):
     result = run(KEYWARD, "init", folder, "--keyd-user", "daemon", status=1)
     assert "could replace the configs" in result.stderr
     assert not list(folder.iterdir())
+
+
+def test_init_advises_the_backup_that_would_save_the_backends_keys(site):
+    def advice(backend):
+        options = ["--backend", backend, "--tcti", site.tpm.tcti]
+        return run(KEYWARD, "init", site.folder / backend, *options).stdout
+
+    assert "Back up the two roots" in advice("ipc")
+    for_tpm = advice("tpm")
+    assert "Back up the two roots" not in for_tpm and "--for tpm,root:FILE" in for_tpm

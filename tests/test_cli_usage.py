@@ -4,7 +4,7 @@ import pytest
 from harness.product import KEYWARD, run
 from test_cli_support import genroot, names, show
 
-COMMANDS = ["init", "genroot", "genkey", "import", "reseal", "show", "stats"]
+COMMANDS = ["init", "genroot", "genkey", "import", "reseal", "show", "doctor", "stats", "to-tss2"]
 
 
 def test_the_overview_lists_every_command():
@@ -18,6 +18,7 @@ def test_each_command_has_help_with_an_example(command):
     text = run(KEYWARD, command, "--help").stdout
     assert text.startswith(f"Usage: keyward {command} ")
     assert f"\n  keyward {command} " in text.partition("Example")[2]
+    assert all(len(line) <= 80 for line in text.partition("\n\n")[0].splitlines())
     assert run(KEYWARD, "help", command).stdout == text
 
 
@@ -35,6 +36,7 @@ def test_the_version_is_printed():
         ("show a --js", "unknown option --js"),
         ("show a --force", "no option --force"),
         ("show a --json=1", "takes no value"),
+        ("doctor --cert a", "needs a key"),
         ("stats extra", "unexpected argument"),
         ("genroot", "--out is required"),
         ("genroot --out", "needs a value"),

@@ -1,0 +1,221 @@
+/* What the config says, and what an application gets from it. */
+#include "doctor.h"
+
+#include "core/config.h"
+#include "core/layout.h"
+#include "path.h"
+
+#include <ctype.h>
+#include <openssl/core_names.h>
+#include <openssl/err.h>
+#include <openssl/provider.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define KEY_FILES_QUERY "?provider!=keyward"
+#define ALL_KEYS_QUERY "?provider=keyward"
+
+static bool is_read_by_openssl(const char *name)
+{
+    return strcmp(name, "module") == 0 || strcmp(name, "activate") == 0 ||
+           strcmp(name, "identity") == 0 || strcmp(name, "soft_load") == 0;
+}
+
+/* Unlike the other commands, goes on after a setting that it does not know. */
+static void check_settings(kw_doctor *doctor, const CONF *config, const char *section)
+{
+    STACK_OF(CONF_VALUE) *lines = NCONF_get_section(config, section);
+
+    for (int i = 0; i < sk_CONF_VALUE_num(lines); i++) {
+        const CONF_VALUE *line = sk_CONF_VALUE_value(lines, i);
+        kw_setting setting;
+
+        if (is_read_by_openssl(line->name))
+            continue;
+        if (kw_setting_named(line->name, KW_READER_PROVIDER, &setting) != KW_OK) {
+            const char *known = strrchr(kw_error_message(), ';');
+            kw_found_fault(&doctor->findings, "unknown setting '%s' in [%s]", line->name, section);
+            kw_found_fix("correct or remove it%s", known != NULL ? known : "");
+        } else if (kw_settings_set(&doctor->settings, setting, line->value) != KW_OK) {
+            kw_found_failure(&doctor->findings, "try again");
+        }
+    }
+    const char *backend = kw_settings_get(&doctor->settings, KW_SETTING_BACKEND);
+    if (kw_backend_check_name(backend) == KW_OK)
+        doctor->backend = backend;
+    else
+        kw_found_failure(&doctor->findings, "correct `backend`");
+}
+
+/* Spaces, quotes and case do not matter in a query; see property(7). */
+static bool has_clause(const char *query, const char *clause)
+{
+    const char *wanted = clause;
+
+    for (;; query++) {
+        if (*query == ',' || *query == '\0') {
+            bool matched = wanted != NULL && *wanted == '\0';
+            if (matched || *query == '\0')
+                return matched;
+            wanted = clause;
+        } else if (wanted != NULL && strchr(" \t\"'", *query) == NULL) {
+            wanted = tolower((unsigned char)*query) == *wanted ? wanted + 1 : NULL;
+        }
+    }
+}
+
+/* OpenSSL 3.0 cannot tell a context's query, and without one its choices are arbitrary. */
+static void check_query(kw_doctor *doctor, const CONF *config)
+{
+    const char *init = kw_config_value(config, "default", "openssl_conf");
+    const char *section = kw_config_value(config, init, "alg_section");
+    const char *query = kw_config_value(config, section, "default_properties");
+
+    if (query == NULL || *query == '\0') {
+        kw_found_fault(&doctor->findings, "the property query is missing, so OpenSSL may send "
+                                          "ordinary keys and TLS key exchange to the backend");
+    } else if (has_clause(query, KEY_FILES_QUERY) || has_clause(query, "?provider=default")) {
+        kw_found_ok("only Keyward key files reach the backend");
+        return;
+    } else if (has_clause(query, ALL_KEYS_QUERY)) {
+        kw_found_ok("all keys reach the backend");
+        return;
+    } else {
+        kw_found_fault(&doctor->findings,
+                       "the property query \"%s\" has neither " KEY_FILES_QUERY
+                       " nor " ALL_KEYS_QUERY ", with the question mark",
+                       query);
+    }
+    if (section != NULL)
+        kw_found_fix("set `default_properties = " KEY_FILES_QUERY "` in [%s]", section);
+    else
+        kw_found_fix("set `alg_section = algorithms` in [%s], and `default_properties "
+                     "= " KEY_FILES_QUERY "` in [algorithms]",
+                     init);
+}
+
+/* A config may call the provider what it likes, so ask each for its own name. */
+static int note_keyward(OSSL_PROVIDER *provider, void *found)
+{
+    char *name = NULL;
+    OSSL_PARAM params[] = {
+        OSSL_PARAM_construct_utf8_ptr(OSSL_PROV_PARAM_NAME, &name, 0),
+        OSSL_PARAM_END,
+    };
+
+    if (OSSL_PROVIDER_get_params(provider, params) && name != NULL && strcmp(name, "Keyward") == 0)
+        *(bool *)found = true;
+    return 1;
+}
+
+static void explain_absence(kw_doctor *doctor, const CONF *config, const char *section)
+{
+    const char *module = kw_config_value(config, section, "module");
+    const char *activate = kw_config_value(config, section, "activate");
+    kw_layout layout;
+
+    if (activate == NULL || strchr("1yYtT", activate[0]) == NULL) {
+        kw_found_fault(&doctor->findings, "the provider is not loaded: it is not activated");
+        kw_found_fix("set `activate = 1` in [%s]", section);
+        return;
+    }
+    if (module == NULL)
+        kw_found_fault(&doctor->findings, "the provider is not loaded: `module` is not set, and "
+                                          "OpenSSL's own folder has none that loads");
+    else if (module[0] == '/' && access(module, R_OK) != 0)
+        kw_found_fault(&doctor->findings, "the provider is not loaded: cannot read %s: %m", module);
+    else
+        kw_found_fault(&doctor->findings, "the provider is not loaded: OpenSSL cannot load %s",
+                       module);
+    if (kw_layout_find(&layout) == KW_OK && access(layout.module, R_OK) == 0 &&
+        (module == NULL || strcmp(module, layout.module) != 0))
+        kw_found_fix("set `module = %s` in [%s]", layout.module, section);
+    else
+        kw_found_fix("correct any other fault in the config, or install Keyward again");
+}
+
+static void report_refusal(kw_doctor *doctor)
+{
+    const char *detail = "";
+    const char *reason = ERR_reason_error_string(ERR_peek_error_data(&detail, NULL));
+
+    kw_found_fault(&doctor->findings, "OpenSSL stops reading the config at an error: %s (%s)",
+                   reason != NULL ? reason : "no reason given", detail);
+    kw_found_fix("correct that part of %s", doctor->config_path);
+}
+
+static void check_providers(kw_doctor *doctor, const CONF *config, const char *section)
+{
+    const char *init = kw_config_value(config, "default", "openssl_conf");
+    bool has_keyward = false;
+
+    ERR_clear_error();
+    doctor->application = OSSL_LIB_CTX_new();
+    if (doctor->application == NULL ||
+        !OSSL_LIB_CTX_load_config(doctor->application, doctor->config_path))
+        report_refusal(doctor);
+    if (doctor->application == NULL)
+        return;
+
+    OSSL_PROVIDER_do_all(doctor->application, note_keyward, &has_keyward);
+    if (has_keyward)
+        kw_found_ok("OpenSSL loads the provider");
+    else
+        explain_absence(doctor, config, section);
+    if (!OSSL_PROVIDER_available(doctor->application, "default")) {
+        kw_found_fault(&doctor->findings, "the `default` provider is not activated, so "
+                                          "applications have no ciphers or digests");
+        kw_found_fix("set `default = default_sect` in [%s], and `activate = 1` in [default_sect]",
+                     kw_config_value(config, init, "providers"));
+    }
+    ERR_clear_error();
+}
+
+static void report_no_section(kw_doctor *doctor, const CONF *config)
+{
+    kw_found_fault(&doctor->findings, "the provider is not loaded: %s %s", doctor->config_path,
+                   kw_config_value(config, "default", "backend") != NULL
+                       ? "is a config for keyd, not for applications"
+                       : "does not list it among its providers");
+    kw_found_fix("set OPENSSL_CONF to the openssl.cnf that `keyward init DIR` writes, here and in "
+                 "the application's environment");
+}
+
+static void note_environment(const kw_doctor *doctor)
+{
+    const char *in_force = secure_getenv("OPENSSL_CONF");
+    char system[PATH_MAX];
+
+    if (in_force == NULL && kw_system_config_path(system) == KW_OK)
+        in_force = system;
+    if (in_force == NULL || !kw_path_same_file(in_force, doctor->config_path))
+        kw_found_note("applications read this config only with OPENSSL_CONF=%s",
+                      doctor->config_path);
+}
+
+void kw_doctor_check_config(kw_doctor *doctor)
+{
+    CONF *config = NULL;
+
+    if (kw_config_parse(doctor->config_path, &config) != KW_OK) {
+        kw_found_failure(&doctor->findings, "correct the file, or set OPENSSL_CONF to the "
+                                            "openssl.cnf that `keyward init DIR` writes");
+        return;
+    }
+    const char *section = kw_config_provider_section(config);
+    if (section == NULL) {
+        report_no_section(doctor, config);
+    } else {
+        kw_found_ok("%s configures Keyward in [%s]", doctor->config_path, section);
+        note_environment(doctor);
+        check_providers(doctor, config, section);
+        check_query(doctor, config);
+        check_settings(doctor, config, section);
+    }
+    NCONF_free(config);
+    if (doctor->findings.faults > 0) {
+        OSSL_LIB_CTX_free(doctor->application);
+        doctor->application = NULL;
+    }
+}

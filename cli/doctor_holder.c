@@ -1,0 +1,119 @@
+/* Whether the holder answers, and where its files may be. */
+#include "doctor.h"
+
+#include "core/config.h"
+#include "path.h"
+#include "site.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* keyd does not tell where its config is, but `keyward init` puts it beside the others. */
+static kw_status find_keyd_config(const char *neighbour, char path[PATH_MAX])
+{
+    char folder[PATH_MAX];
+
+    kw_status status = kw_path_parent(neighbour, folder);
+    if (status == KW_OK)
+        status = kw_path_format(path, "%s/" KW_SITE_KEYD_CONFIG, folder);
+    return status;
+}
+
+/* These faults keep keyd from starting, or from being found. */
+static void check_keyd_config(kw_doctor *doctor)
+{
+    const char *ours = kw_settings_get(&doctor->settings, KW_SETTING_SOCKET);
+    kw_settings settings = {0};
+    char path[PATH_MAX];
+
+    if (find_keyd_config(doctor->config_path, path) != KW_OK)
+        return;
+    kw_status status = kw_config_read_keyd(path, &settings);
+    if (status == KW_OK &&
+        kw_backend_check_name(kw_settings_get(&settings, KW_SETTING_BACKEND)) != KW_OK)
+        status = kw_fail_within(KW_ERROR_CONFIG, "%s", path);
+
+    const char *theirs = kw_settings_get(&settings, KW_SETTING_SOCKET);
+    if (status == KW_ERROR_CONFIG)
+        kw_found_failure(&doctor->findings, "correct keyd's config");
+    else if (status == KW_OK && doctor->route.backend == NULL && strcmp(ours, theirs) != 0)
+        kw_found_note("%s has another socket: %s", path, theirs);
+    kw_settings_free(&settings);
+}
+
+void kw_doctor_check_holder(kw_doctor *doctor)
+{
+    char text[KW_HOLDER_TEXT_SIZE];
+    kw_route *route = &doctor->route;
+
+    if (doctor->backend == NULL) {
+        kw_found_note("the holder was not checked, for want of a backend");
+        return;
+    }
+    kw_status status = kw_backend_open(doctor->backend, &doctor->settings, &route->backend);
+    if (status != KW_OK)
+        route->backend = NULL;
+    else
+        status = kw_backend_describe(route->backend, &route->holder);
+
+    if (status == KW_OK) {
+        kw_found_ok("backend %s reaches %s", doctor->backend, kw_holder_text(&route->holder, text));
+    } else {
+        kw_found_failure(&doctor->findings, "start the holder, or correct the backend's settings");
+        kw_route_close(route);
+    }
+    if (strcmp(doctor->backend, "ipc") == 0)
+        check_keyd_config(doctor);
+}
+
+static void add_path(kw_buffer *paths, const char *path)
+{
+    char item[PATH_MAX] = {0};
+    struct stat info;
+
+    if (path == NULL || stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+        return;
+    for (size_t at = 0; at < paths->size; at += PATH_MAX) {
+        if (kw_path_same_file((const char *)paths->data + at, path))
+            return;
+    }
+    if (kw_path_format(item, "%s", path) == KW_OK)
+        kw_buffer_append(paths, (kw_span){(const uint8_t *)item, sizeof(item)});
+}
+
+static void add_roots_beside(kw_buffer *paths, const char *neighbour)
+{
+    kw_settings settings = {0};
+    char folder[PATH_MAX];
+    char path[PATH_MAX];
+
+    if (neighbour == NULL || kw_path_parent(neighbour, folder) != KW_OK)
+        return;
+    if (find_keyd_config(neighbour, path) == KW_OK && kw_config_read_keyd(path, &settings) == KW_OK)
+        add_path(paths, kw_settings_get(&settings, KW_SETTING_ROOT));
+    kw_settings_free(&settings);
+
+    DIR *entries = opendir(folder);
+    if (entries == NULL)
+        return;
+    for (struct dirent *entry = readdir(entries); entry != NULL; entry = readdir(entries)) {
+        if (fnmatch("*.root", entry->d_name, 0) == 0 &&
+            kw_path_format(path, "%s/%s", folder, entry->d_name) == KW_OK)
+            add_path(paths, path);
+    }
+    closedir(entries);
+}
+
+kw_status kw_doctor_find_roots(const kw_doctor *doctor, kw_buffer *paths)
+{
+    const char *root = kw_settings_get(&doctor->settings, KW_SETTING_ROOT);
+
+    add_path(paths, root);
+    add_roots_beside(paths, root);
+    add_roots_beside(paths, doctor->config_path);
+    add_roots_beside(paths, doctor->settings.values[KW_SETTING_SOCKET]);
+    add_roots_beside(paths, doctor->key_path);
+    return kw_buffer_status(paths);
+}

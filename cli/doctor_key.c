@@ -1,0 +1,113 @@
+/* Whether FILE is a Keyward key that works here. */
+#include "doctor.h"
+
+#include "core/file.h"
+#include "input.h"
+#include "proof.h"
+
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/x509.h>
+
+static int refuse_passphrase([[maybe_unused]] char *buffer, [[maybe_unused]] int capacity,
+                             [[maybe_unused]] int writing, [[maybe_unused]] void *argument)
+{
+    return -1;
+}
+
+/* With the calls that libssl makes for an application. */
+static void check_loading(kw_doctor *doctor)
+{
+    kw_span contents = kw_buffer_span(&doctor->contents);
+    BIO *input = BIO_new_mem_buf(contents.data, (int)contents.size);
+    OSSL_LIB_CTX *library = doctor->application;
+    EVP_PKEY *key = NULL;
+
+    if (input != NULL && kw_keyfile_is_der(contents))
+        key = d2i_PrivateKey_ex_bio(input, NULL, library, NULL);
+    else if (input != NULL)
+        key = PEM_read_bio_PrivateKey_ex(input, NULL, refuse_passphrase, NULL, library, NULL);
+
+    if (key != NULL) {
+        kw_found_ok("OpenSSL loads the key through the provider");
+    } else {
+        kw_error_set("OpenSSL cannot load %s, although its slot works", doctor->key_path);
+        kw_error_append_crypto();
+        kw_found_failure(&doctor->findings, "save it with LF or CRLF line ends, and with nothing "
+                                            "before -----BEGIN or -----END on their lines");
+    }
+    EVP_PKEY_free(key);
+    BIO_free(input);
+    ERR_clear_error();
+}
+
+static void check_slot(kw_doctor *doctor)
+{
+    char text[KW_HOLDER_TEXT_SIZE];
+    const kw_slot *slot;
+
+    if (doctor->route.backend == NULL) {
+        kw_found_note("its slots were not checked, for want of a holder");
+    } else if (kw_keyfile_find_slot(doctor->file, &doctor->route.holder, &slot) != KW_OK) {
+        kw_found_fault(&doctor->findings, "%s has no slot for this backend's holder, %s",
+                       doctor->key_path, kw_holder_text(&doctor->route.holder, text));
+        kw_found_fix("run `keyward reseal %s --root ROOT --add %s` with a root that opens it, or "
+                     "configure one of its holders",
+                     doctor->key_path, doctor->backend);
+        for (size_t i = 0; i < doctor->file->slot_count; i++)
+            kw_found_note("it is sealed to %s",
+                          kw_holder_text(&doctor->file->slots[i].holder, text));
+    } else if (kw_prove_slot(&doctor->route, doctor->file) != KW_OK) {
+        kw_found_failure(&doctor->findings, "restore the key file from a backup, or repair the "
+                                            "slot with `keyward reseal FILE --add BACKEND`");
+    } else {
+        kw_found_ok("the holder opens its slot and uses the key");
+        doctor->slot_works = true;
+    }
+}
+
+static void report_ordinary(kw_doctor *doctor)
+{
+    if (doctor->file != NULL) {
+        kw_found_fault(&doctor->findings, "%s also holds an ordinary key, which nothing protects",
+                       doctor->key_path);
+        kw_found_fix("delete that block from the file");
+        return;
+    }
+    kw_found_fault(&doctor->findings,
+                   "%s is an ordinary key, which the application reads into its own memory",
+                   doctor->key_path);
+    kw_found_fix("run `keyward import %s --out NEW`, point the application at NEW, and delete the "
+                 "original",
+                 doctor->key_path);
+}
+
+void kw_doctor_check_key(kw_doctor *doctor)
+{
+    const char *path = doctor->key_path;
+    char name[KW_KEY_SPEC_NAME_SIZE];
+
+    if (path == NULL)
+        return;
+    if (kw_file_read(path, &doctor->contents) != KW_OK) {
+        kw_buffer_free(&doctor->contents);
+        kw_found_failure(&doctor->findings, "name the key file, as a user who may read it");
+        return;
+    }
+    kw_span contents = kw_buffer_span(&doctor->contents);
+    bool is_ordinary = kw_input_has_ordinary_key(contents, &doctor->ordinary);
+    kw_status status = kw_input_parse_keyfile(path, contents, &doctor->file);
+
+    if (is_ordinary)
+        report_ordinary(doctor);
+    else if (status != KW_OK)
+        kw_found_failure(&doctor->findings,
+                         "name a file that `keyward genkey` or `keyward import` wrote");
+    if (status != KW_OK)
+        return;
+    kw_found_ok("%s is a Keyward key of type %s", path,
+                kw_key_spec_name(&doctor->file->spec, name));
+    check_slot(doctor);
+    if (doctor->slot_works && doctor->application != NULL && !is_ordinary)
+        check_loading(doctor);
+}

@@ -1,0 +1,197 @@
+/*
+ * What the application's user can and cannot do. As in nginx, a master reads the config and the
+ * key file and opens the backend, and a forked worker changes user and goes on with those.
+ */
+#include "doctor.h"
+
+#include "core/root.h"
+#include "core/user.h"
+#include "proof.h"
+
+#include <errno.h>
+#include <grp.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define LARGEST_EXIT_STATUS 255U
+
+typedef struct worker {
+    kw_doctor *doctor;
+    bool named; /* by --user; otherwise it is the caller */
+    uid_t user;
+    char name[KW_USER_TEXT_SIZE];
+    kw_buffer roots; /* found by the caller, since a user may read what it cannot list */
+} worker;
+
+static bool is_isolating(const kw_doctor *doctor)
+{
+    return doctor->backend != NULL && strcmp(doctor->backend, "inproc") != 0;
+}
+
+/* Without a key file, what counts is the root behind keyd. */
+static bool opens_a_slot(const kw_doctor *doctor, const char *path, kw_holder *holder)
+{
+    kw_buffer private_key = {0};
+    kw_root root = {0};
+
+    bool opens = kw_root_read(path, &root) == KW_OK;
+    if (opens && doctor->file != NULL)
+        opens = kw_root_unseal(&root, doctor->file, &private_key) == KW_OK;
+    else if (opens)
+        opens =
+            doctor->route.backend != NULL && kw_holder_equal(&root.holder, &doctor->route.holder);
+    *holder = root.holder;
+    kw_root_wipe(&root);
+    kw_buffer_free(&private_key);
+    return opens;
+}
+
+static void report_root(const worker *self, const char *path, const kw_holder *holder)
+{
+    kw_doctor *doctor = self->doctor;
+    char id[2 * KW_HOLDER_ID_LIMIT + 1];
+    struct stat info;
+
+    bool is_keyds = strcmp(holder->role, KW_ROLE_KEYD) == 0;
+    bool is_public = stat(path, &info) == 0 && (info.st_mode & S_IROTH) != 0;
+    /* root can read every file, and is seldom the application's user. */
+    if (!self->named && self->user == 0 && !is_public) {
+        if (!is_keyds)
+            kw_found_note("%s opens the key for whoever can read it, such as root", path);
+        return;
+    }
+    kw_found_fault(&doctor->findings,
+                   "user %s can read the root %s%s, which opens %s with no holder", self->name,
+                   path, is_public ? " (its mode lets everyone)" : "",
+                   doctor->file != NULL ? "the key" : "keyd's keys");
+    if (is_keyds || doctor->file == NULL)
+        kw_found_fix("give it mode 0600 and to keyd's user, which must not be the application's: "
+                     "see `keyward init --keyd-user`");
+    else
+        kw_found_fix("move it out of that user's reach, or run `keyward reseal %s --drop %s`",
+                     doctor->key_path, kw_span_hex(kw_holder_id(holder), id, sizeof(id)));
+}
+
+static void check_roots(const worker *self)
+{
+    unsigned before = self->doctor->findings.faults;
+    kw_holder holder;
+
+    for (size_t at = 0; at < self->roots.size; at += PATH_MAX) {
+        const char *path = (const char *)self->roots.data + at;
+        if (opens_a_slot(self->doctor, path, &holder))
+            report_root(self, path, &holder);
+    }
+    if (self->named && self->doctor->findings.faults == before)
+        kw_found_ok("found no root that opens the key and that user %s can read", self->name);
+}
+
+static void check_holder(const worker *self)
+{
+    kw_doctor *doctor = self->doctor;
+    kw_holder holder;
+
+    if (doctor->route.backend == NULL) {
+        kw_found_note("user %s's access was not checked, for want of a holder", self->name);
+        return;
+    }
+    kw_status status = doctor->slot_works ? kw_prove_slot(&doctor->route, doctor->file)
+                                          : kw_backend_describe(doctor->route.backend, &holder);
+    if (status == KW_OK) {
+        kw_found_ok("user %s %s", self->name,
+                    doctor->slot_works ? "can use the key" : "reaches the holder");
+        return;
+    }
+    kw_error_prefix("as user %s", self->name);
+    kw_found_failure(&doctor->findings, "give that user access to the holder");
+}
+
+static void note_if_unreadable(const worker *self, const char *path)
+{
+    if (path != NULL && access(path, R_OK) != 0 && errno == EACCES)
+        kw_found_note("user %s cannot read %s, which is fine if the application starts as root",
+                      self->name, path);
+}
+
+static void check_as_worker(const worker *self)
+{
+    const kw_doctor *doctor = self->doctor;
+
+    if (self->named) {
+        note_if_unreadable(self, doctor->config_path);
+        note_if_unreadable(self, doctor->key_path);
+    }
+    if (is_isolating(doctor)) {
+        if (self->named)
+            check_holder(self);
+        check_roots(self);
+    } else if (doctor->backend != NULL) {
+        if (self->named)
+            note_if_unreadable(self, kw_settings_get(&doctor->settings, KW_SETTING_ROOT));
+        kw_found_note("backend inproc opens keys inside the application, so it isolates none");
+    }
+}
+
+/* A number with no account has no groups, so it gets the group of the same number. */
+static kw_status become(const worker *self)
+{
+    const struct passwd *account = getpwuid(self->user);
+    gid_t group = account != NULL ? account->pw_gid : self->user;
+
+    if ((account != NULL ? initgroups(self->name, group) : setgroups(0, NULL)) != 0 ||
+        setresgid(group, group, group) != 0 || setresuid(self->user, self->user, self->user) != 0)
+        return kw_fail(KW_ERROR_DENIED, "cannot become user %s: %m; run this command as root",
+                       self->name);
+    return KW_OK;
+}
+
+/* The child's exit status is its number of faults. */
+static kw_status check_in_child(const worker *self)
+{
+    kw_findings *findings = &self->doctor->findings;
+    int outcome = 0;
+
+    fflush(stdout);
+    pid_t child = fork();
+    if (child == 0) {
+        findings->faults = 0;
+        if (become(self) == KW_OK)
+            check_as_worker(self);
+        else
+            kw_found_failure(findings, "run this command as root");
+        _exit(
+            (int)(findings->faults < LARGEST_EXIT_STATUS ? findings->faults : LARGEST_EXIT_STATUS));
+    }
+    if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &outcome, 0)) < 0)
+        return kw_fail(KW_ERROR_INTERNAL, "cannot run the checks as user %s: %m", self->name);
+    if (!WIFEXITED(outcome))
+        return kw_fail(KW_ERROR_INTERNAL, "the checks as user %s ended with signal %d", self->name,
+                       WTERMSIG(outcome));
+    findings->faults += (unsigned)WEXITSTATUS(outcome);
+    return KW_OK;
+}
+
+void kw_doctor_check_user(kw_doctor *doctor, const char *user)
+{
+    worker self = {.doctor = doctor, .named = user != NULL, .user = geteuid()};
+
+    if (user != NULL && kw_user_find(user, &self.user) != KW_OK) {
+        kw_found_failure(&doctor->findings, "give --user the user that the application runs as");
+        return;
+    }
+    kw_user_name(self.user, self.name);
+    kw_status status = is_isolating(doctor) ? kw_doctor_find_roots(doctor, &self.roots) : KW_OK;
+    if (status == KW_OK && self.user == geteuid())
+        check_as_worker(&self);
+    else if (status == KW_OK)
+        status = check_in_child(&self);
+    if (status != KW_OK)
+        kw_found_failure(&doctor->findings, "try again");
+    if (user == NULL && self.user == 0 && is_isolating(doctor))
+        kw_found_note("checked as root; add --user with the user of the application's workers");
+    kw_buffer_free(&self.roots);
+}

@@ -1,0 +1,15 @@
+/* The private key in a PKCS#12 file. */
+#ifndef KW_CLI_PKCS12_H
+#define KW_CLI_PKCS12_H
+
+#include "core/bytes.h"
+
+#include <openssl/evp.h>
+
+/*
+ * Gives the first key, and reads a passphrase from `passin` only if the file has one. `path` is for
+ * messages. The caller frees `*key`.
+ */
+kw_status kw_pkcs12_read_key(const char *path, kw_span der, const char *passin, EVP_PKEY **key);
+
+#endif

@@ -1,0 +1,16 @@
+/* Undoes what editors, mail and other systems do to the text of a key. */
+#ifndef KW_CLI_TEXT_H
+#define KW_CLI_TEXT_H
+
+#include "core/bytes.h"
+
+/* By its byte order mark. */
+bool kw_text_is_utf16(kw_span contents);
+
+/* Appends the ASCII in UTF-16 text, with '?' for anything else. */
+kw_status kw_text_from_utf16(kw_span contents, kw_buffer *text);
+
+/* Appends a block from kw_pem_find in the strict form that libcrypto reads. */
+kw_status kw_text_tidy_pem(kw_span block, const char *label, kw_buffer *text);
+
+#endif
