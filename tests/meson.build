@@ -3,4 +3,5 @@ if check.found()
   subdir('fuzz')
   subdir('unit')
   subdir('programs')
+  subdir('life_cycle')
 endif
