@@ -14,8 +14,8 @@ static bool describe_pss(EVP_PKEY_CTX *verifier, const EVP_MD *digest, kw_reques
 {
     int salt = 0;
 
-    if (EVP_PKEY_CTX_get_rsa_pss_saltlen(verifier, &salt) != 1 ||
-        EVP_PKEY_CTX_get_rsa_mgf1_md_name(verifier, request->mgf1_digest, KW_DIGEST_NAME_SIZE) != 1)
+    if (EVP_PKEY_CTX_get_rsa_pss_saltlen(verifier, &salt) <= 0 ||
+        EVP_PKEY_CTX_get_rsa_mgf1_md_name(verifier, request->mgf1_digest, KW_DIGEST_NAME_SIZE) <= 0)
         return false;
     request->padding = KW_PADDING_PSS;
     request->salt_length = (uint64_t)(salt >= 0 ? salt : EVP_MD_get_size(digest));

@@ -4,7 +4,7 @@
 
 #include "core/status.h"
 
-/* Detaches, and serves the socket on standard input until it closes. `settings` ends with NULL. */
-kw_status kw_private_run(char **settings);
+/* Detaches, and serves the socket on standard input until it closes. `words` ends with NULL. */
+kw_status kw_private_run(char **words);
 
 #endif

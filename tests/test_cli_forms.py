@@ -115,9 +115,14 @@ def test_the_legacy_provider_is_needed_only_for_the_keys_own_cipher(site):
     ("algorithm", "name"),
     [
         ("RSA -pkeyopt primes:3", "rsa2048"),
+        ("RSA-PSS", "rsapss2048"),
+        (
+            "RSA-PSS -pkeyopt rsa_pss_keygen_md:sha256 -pkeyopt rsa_pss_keygen_saltlen:32",
+            "rsapss2048",
+        ),
     ],
 )
-def test_less_common_rsa_keys_are_imported_and_sign(ipc_site, algorithm, name):
+def test_multi_prime_and_pss_keys_are_imported_and_sign(ipc_site, algorithm, name):
     ordinary, signature = ipc_site.folder / "ordinary.pem", ipc_site.folder / "signature"
     run("openssl", "genpkey", "-algorithm", *algorithm.split(), "-out", ordinary)
     for path in (ordinary, pkcs12(ordinary, *ENCRYPT)):

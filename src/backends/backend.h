@@ -49,7 +49,7 @@ kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **
 /* For a key that was proved before and is about to be used: spares a slow holder the proof. */
 kw_status kw_backend_load_again(kw_backend *backend, const kw_keyfile *file, kw_key **key);
 
-/* Returns once the holder has shown that it is alive. */
+/* For keyd: returns once a holder that could be frozen has shown that it is alive. */
 kw_status kw_backend_ping(kw_backend *backend);
 
 /* The holder's counters, or for `ipc` keyd's. Some holders have none. */

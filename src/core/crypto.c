@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <openssl/core_names.h>
+#include <openssl/err.h>
 #include <openssl/provider.h>
 #include <openssl/x509.h>
 #include <pthread.h>
@@ -48,6 +49,8 @@ kw_status kw_crypto_decode_public(kw_span der, EVP_PKEY **key)
         return KW_OK;
     EVP_PKEY_free(*key);
     *key = NULL;
+    if (ERR_GET_REASON(ERR_peek_last_error()) == ERR_R_MALLOC_FAILURE)
+        return kw_fail_memory();
     return kw_fail(KW_ERROR_INVALID, "the public key is invalid, or of a type that OpenSSL lacks");
 }
 

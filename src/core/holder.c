@@ -30,11 +30,11 @@ const char *kw_holder_name(const kw_holder *holder)
 const char *kw_holder_text(const kw_holder *holder, char text[KW_HOLDER_TEXT_SIZE])
 {
     char id[2 * KW_HOLDER_ID_LIMIT + 1];
+    bool is_root = strcmp(holder->kind, KW_KIND_ROOT) == 0;
+    bool is_volatile =
+        !is_root && kw_span_equal(kw_span_of_text(holder->role), kw_span_of_text(KW_ROLE_VOLATILE));
 
-    snprintf(text, KW_HOLDER_TEXT_SIZE, "%s%s %s", kw_holder_name(holder),
-             strcmp(holder->kind, KW_KIND_ROOT) == 0       ? " root"
-             : strcmp(holder->role, KW_ROLE_VOLATILE) == 0 ? " (volatile)"
-                                                           : "",
-             kw_span_hex(kw_holder_id(holder), id, sizeof(id)));
+    snprintf(text, KW_HOLDER_TEXT_SIZE, "%s%s%s %s", kw_holder_name(holder), is_root ? " root" : "",
+             is_volatile ? " (volatile)" : "", kw_span_hex(kw_holder_id(holder), id, sizeof(id)));
     return text;
 }

@@ -102,7 +102,10 @@ static kw_status parse(kw_keyfile *file)
     status = check_policy(file->policy);
     if (status != KW_OK)
         return status;
-    if (kw_crypto_decode_public(file->public_key, &file->public) != KW_OK)
+    status = kw_crypto_decode_public(file->public_key, &file->public);
+    if (status == KW_ERROR_INTERNAL)
+        return status;
+    if (status != KW_OK)
         return kw_fail_within(KW_ERROR_DAMAGED,
                               "the key file is damaged, or needs a newer OpenSSL");
     status = kw_key_spec_of(file->public, &file->spec);

@@ -69,30 +69,6 @@ static const OSSL_ALGORITHM *query_operation(void *provider, int operation, int 
     }
 }
 
-static const OSSL_ITEM *get_reason_strings(void *provider)
-{
-    static const OSSL_ITEM reasons[] = {
-        {KW_ERROR_INTERNAL, "internal error"},
-        {KW_ERROR_INVALID, "invalid request"},
-        {KW_ERROR_UNSUPPORTED, "not supported"},
-        {KW_ERROR_CONFIG, "wrong setting"},
-        {KW_ERROR_DAMAGED, "damaged file"},
-        {KW_ERROR_WRONG_HOLDER, "sealed to another holder"},
-        {KW_ERROR_DENIED, "refused"},
-        {KW_ERROR_UNAVAILABLE, "key holder unavailable"},
-        {KW_ERROR_TIMEOUT, "key holder timed out"},
-        {KW_ERROR_STALE, "unknown key handle"},
-        {KW_ERROR_LIMIT, "limit reached"},
-        {KW_ERROR_FILE, "file error"},
-        {KW_ERROR_DECRYPT, "decryption failed"},
-        {KW_ERROR_KEY_TYPE, "key type not supported"},
-        {0, NULL},
-    };
-
-    (void)provider;
-    return reasons;
-}
-
 typedef struct listener {
     OSSL_CALLBACK *callback;
     void *argument;
@@ -137,7 +113,6 @@ __attribute__((visibility("default"))) int OSSL_provider_init(const OSSL_CORE_HA
         KW_DISPATCH(PROVIDER_GETTABLE_PARAMS, provider_gettable_params, gettable_params),
         KW_DISPATCH(PROVIDER_GET_PARAMS, provider_get_params, get_params),
         KW_DISPATCH(PROVIDER_QUERY_OPERATION, provider_query_operation, query_operation),
-        KW_DISPATCH(PROVIDER_GET_REASON_STRINGS, provider_get_reason_strings, get_reason_strings),
         KW_DISPATCH(PROVIDER_GET_CAPABILITIES, provider_get_capabilities, get_capabilities),
         KW_DISPATCH_END,
     };

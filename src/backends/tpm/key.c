@@ -3,6 +3,7 @@
 #include "backends/tpm/area.h"
 #include "backends/tpm/objects.h"
 #include "backends/tpm/session.h"
+#include "core/crypto.h"
 
 #include <stdio.h>
 #include <tss2/tss2_mu.h>
@@ -48,9 +49,13 @@ kw_status kw_tpm_load(kw_tpm *tpm, const kw_tpm_parent *parent, const TPM2B_PUBL
 static kw_status check_public_area(const kw_tpm_key *key)
 {
     EVP_PKEY *public = NULL;
+    kw_buffer encoded = {0};
+    /* Byte for byte: another encoding of the same key would have another fingerprint. */
     bool same = kw_tpm_area_to_public(&key->public.publicArea, &public) == KW_OK &&
-                EVP_PKEY_eq(public, key->file->public) == 1;
+                kw_crypto_encode_public(public, &encoded) == KW_OK &&
+                kw_span_equal(kw_buffer_span(&encoded), key->file->public_key);
 
+    kw_buffer_free(&encoded);
     EVP_PKEY_free(public);
     if (!same)
         return kw_fail(KW_ERROR_DAMAGED,
