@@ -115,7 +115,6 @@ kw_status kw_smm_queue_submit(kw_smm_message *message, int timeout_ms)
     }
     pthread_mutex_unlock(&lock);
     pthread_cond_destroy(&self.called);
-    /* NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): an answered ticket has left the line.
-     */
+    /* NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): it left the line when answered. */
     return self.status == KW_OK ? KW_OK : kw_fail(self.status, "%s", self.reason);
 }
