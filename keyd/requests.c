@@ -125,18 +125,28 @@ static kw_status import(kw_exchange *self)
     return counted(KW_STAT_KEYS_IMPORTED, status == KW_OK ? hold_new(self, key) : status);
 }
 
-static kw_status seal(kw_exchange *self)
+static kw_status give_file(kw_exchange *self, kw_status (*make)(kw_key *, kw_keyfile **))
 {
     kw_keyfile *file = NULL;
     kw_key *key = NULL;
     kw_status status = find_key(self, &key);
 
     if (status == KW_OK)
-        status = kw_key_seal(key, &file);
-    if (status == KW_OK)
+        status = make(key, &file);
+    if (status == KW_OK && file != NULL)
         kw_buffer_append(&self->result, kw_buffer_span(&file->der));
     kw_keyfile_free(file);
-    return counted(KW_STAT_KEYS_SEALED, status);
+    return status;
+}
+
+static kw_status seal(kw_exchange *self)
+{
+    return counted(KW_STAT_KEYS_SEALED, give_file(self, kw_key_seal));
+}
+
+static kw_status lend(kw_exchange *self)
+{
+    return give_file(self, kw_key_lend);
 }
 
 /* The policy is believed because the slot will not open with any other. */
@@ -220,17 +230,10 @@ static kw_status dispatch(kw_exchange *self)
         const char *op;
         kw_status (*handle)(kw_exchange *);
     } handlers[] = {
-        {"sign", sign},
-        {"derive", derive},
-        {"decrypt", decrypt},
-        {"load", load},
-        {"generate", generate},
-        {"import", import},
-        {"seal", seal},
-        {"ping", ping},
-        {"describe", describe},
-        {"stats", report_stats},
-        {"metrics", report_metrics},
+        {"sign", sign},         {"derive", derive},      {"decrypt", decrypt},
+        {"load", load},         {"generate", generate},  {"import", import},
+        {"seal", seal},         {"lend", lend},          {"ping", ping},
+        {"describe", describe}, {"stats", report_stats}, {"metrics", report_metrics},
     };
 
     /* To skip a field would be to do something other than what the client asked. */

@@ -64,6 +64,7 @@ client_backends = static_library(
   'backends/ipc/connection.c',
   'backends/ipc/endpoint.c',
   'backends/ipc/ipc.c',
+  'backends/ipc/job.c',
   'backends/ipc/launcher.c',
   'backends/ipc/pool.c',
   'backends/ipc/turn.c',

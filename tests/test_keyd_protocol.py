@@ -29,6 +29,19 @@ def test_a_generated_key_signs_and_is_sealed_only_on_request(ipc_site):
         assert client.call("seal", handle=7)["status"] == wire.DENIED
 
 
+def test_a_lent_key_opens_on_other_connections_but_under_no_root_and_no_later_keyd(ipc_site):
+    with Client(ipc_site.socket) as owner, Client(ipc_site.socket) as other:
+        public = public_key(owner.ok("generate", handle=1, type="ed25519"))
+        loan = owner.ok("lend", handle=1)
+        other.ok("load", handle=1, data=loan)
+        public.verify(other.ok("sign", handle=1, data=b"x"), b"x")
+        assert other.call("seal", handle=1)["status"] == wire.DENIED
+    ipc_site.keyd.stop()
+    ipc_site.keyd.start()
+    with Client(ipc_site.socket) as client:
+        assert "no slot" in client.call("load", handle=1, data=loan)["reason"]
+
+
 def test_a_handle_belongs_to_one_connection_and_dies_with_it(ipc_site):
     key = der_of(ipc_site.genkey("ed25519"))
     with Client(ipc_site.socket) as owner, Client(ipc_site.socket) as other:

@@ -179,6 +179,15 @@ kw_status kw_key_seal(kw_key *key, kw_keyfile **file)
     return named(methods, methods->seal(key, file));
 }
 
+kw_status kw_key_lend(kw_key *key, kw_keyfile **file)
+{
+    const kw_backend_methods *methods = key->backend->methods;
+
+    *file = NULL;
+    return key->from_slot || methods->lend == NULL ? KW_OK
+                                                   : named(methods, methods->lend(key, file));
+}
+
 /* With a digest that has no output, OpenSSL's MGF1 never ends. */
 static kw_status check_mask_digest(const kw_request *request)
 {

@@ -64,6 +64,12 @@ kw_status kw_backend_reload(kw_backend *backend, const kw_settings *settings);
 /* Seals a generated or imported key, giving a key file with one slot. */
 kw_status kw_key_seal(kw_key *key, kw_keyfile **file);
 
+/*
+ * Like sealing, but to a secret that ends when the backend is closed, so that the key meets no
+ * root. Sets `*file` to NULL if the holder has no such secret.
+ */
+kw_status kw_key_lend(kw_key *key, kw_keyfile **file);
+
 /* Signs, decrypts or derives, and appends the result. */
 kw_status kw_key_operate(kw_key *key, const kw_request *request, kw_buffer *result);
 

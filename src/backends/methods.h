@@ -19,6 +19,7 @@ typedef struct kw_backend_methods {
     kw_status (*operate)(kw_key *key, const kw_request *request, kw_buffer *result);
     void (*unload)(kw_key *key);
     /* The rest are optional. */
+    kw_status (*lend)(kw_key *key, kw_keyfile **file);
     kw_status (*ping)(kw_backend *backend);
     kw_status (*count)(kw_backend *backend, kw_counters *counters);
     kw_status (*metrics)(kw_backend *backend, kw_buffer *text);

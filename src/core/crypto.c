@@ -1,6 +1,8 @@
 #include "core/crypto.h"
 
+#include "core/der.h"
 #include "core/key_type.h"
+#include "core/numbers.h"
 
 #include <limits.h>
 #include <openssl/core_names.h>
@@ -38,11 +40,49 @@ OSSL_PROVIDER *kw_crypto_provider(void)
     return provider;
 }
 
+static bool read_object(kw_span *input, int nid)
+{
+    const ASN1_OBJECT *object = OBJ_nid2obj(nid);
+    kw_span rest = *input;
+    kw_span found;
+
+    if (!kw_der_read(&rest, V_ASN1_OBJECT, &found) ||
+        !kw_span_equal(found, (kw_span){OBJ_get0_data(object), OBJ_length(object)}))
+        return false;
+    *input = rest;
+    return true;
+}
+
+/* Setting up OpenSSL 3.0's decoders takes far longer than a signature, and these keys need none. */
+static bool decode_common(kw_span der, EVP_PKEY **key)
+{
+    kw_span fields;
+    kw_span algorithm;
+    kw_span bits;
+
+    if (!kw_der_read(&der, V_ASN1_SEQUENCE, &fields) || der.size != 0 ||
+        !kw_der_read(&fields, V_ASN1_SEQUENCE, &algorithm) ||
+        !kw_der_read(&fields, V_ASN1_BIT_STRING, &bits) || fields.size != 0 || bits.size < 2 ||
+        bits.data[0] != 0)
+        return false;
+    kw_span point = {bits.data + 1, bits.size - 1};
+    if (read_object(&algorithm, NID_X9_62_id_ecPublicKey))
+        return read_object(&algorithm, NID_X9_62_prime256v1) && algorithm.size == 0 &&
+               point.data[0] == POINT_CONVERSION_UNCOMPRESSED &&
+               kw_numbers_to_point_key("EC", NID_X9_62_prime256v1, point, key) == KW_OK;
+    bool is_ed25519 = read_object(&algorithm, NID_ED25519);
+    return (is_ed25519 || read_object(&algorithm, NID_X25519)) && algorithm.size == 0 &&
+           kw_numbers_to_point_key(is_ed25519 ? "ED25519" : "X25519", NID_undef, point, key) ==
+               KW_OK;
+}
+
 kw_status kw_crypto_decode_public(kw_span der, EVP_PKEY **key)
 {
     const uint8_t *cursor = der.data;
 
     *key = NULL;
+    if (decode_common(der, key))
+        return KW_OK;
     if (der.size > 0 && der.size <= INT_MAX)
         *key = d2i_PUBKEY_ex(NULL, &cursor, (long)der.size, context, NULL);
     if (*key != NULL && cursor == der.data + der.size)

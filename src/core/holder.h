@@ -15,7 +15,7 @@
 #define KW_ROLE_INPROC "inproc"
 #define KW_ROLE_KEYD "keyd"
 #define KW_ROLE_RECOVERY "recovery"
-/* Of an SMM driver whose root ends at the next boot. */
+/* Of a root that ends with its holder: an SMM driver's without a TPM, or keyd's for loans. */
 #define KW_ROLE_VOLATILE "volatile"
 
 typedef struct kw_holder {

@@ -46,8 +46,9 @@ static kw_status through_identity_key(const EVP_PKEY *public, const kw_request *
     if (EVP_PKEY_get_bn_param(public, OSSL_PKEY_PARAM_RSA_N, &modulus) == 1)
         identity = make_identity_key(modulus);
     kw_status status =
-        identity != NULL ? kw_software_operate(identity, kw_key_type_named("rsa"), request, result)
-                         : kw_fail_crypto(KW_ERROR_INTERNAL, "cannot prepare RSA padding");
+        identity != NULL
+            ? kw_software_operate(identity, kw_key_type_named("rsa"), NULL, request, result)
+            : kw_fail_crypto(KW_ERROR_INTERNAL, "cannot prepare RSA padding");
     EVP_PKEY_free(identity);
     BN_free(modulus);
     return status;

@@ -3,6 +3,9 @@
 #include "core/crypto.h"
 
 #include <openssl/core_names.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 
 /* OpenSSL's parameters for a request, and the values that they point to. */
 typedef struct parameters {
@@ -84,15 +87,52 @@ static kw_status sign_message(EVP_PKEY *key, const kw_request *request, uint8_t 
     return done ? KW_OK : kw_fail_crypto(KW_ERROR_INVALID, "cannot sign");
 }
 
-static kw_status sign_digest(EVP_PKEY_CTX *context, const kw_request *request, uint8_t *output,
-                             size_t *size)
+struct kw_prepared {
+    EVP_PKEY_CTX *context;
+    kw_request like; /* its spans are not used */
+};
+
+void kw_prepared_free(kw_prepared *prepared)
 {
+    if (prepared != NULL)
+        EVP_PKEY_CTX_free(prepared->context);
+    free(prepared);
+}
+
+static bool signs_alike(const kw_request *a, const kw_request *b)
+{
+    return a->padding == b->padding && a->salt_length == b->salt_length &&
+           a->nonce_type == b->nonce_type && strcmp(a->digest, b->digest) == 0 &&
+           strcmp(a->mgf1_digest, b->mgf1_digest) == 0;
+}
+
+static kw_prepared *prepare(EVP_PKEY *key, const kw_request *request)
+{
+    kw_prepared *self = malloc(sizeof(*self));
     parameters params;
 
-    if (EVP_PKEY_sign_init_ex(context, build(request, &params)) != 1 ||
-        EVP_PKEY_sign(context, output, size, request->input.data, request->input.size) != 1)
-        return kw_fail_crypto(KW_ERROR_INVALID, "cannot sign");
-    return KW_OK;
+    if (self == NULL)
+        return NULL;
+    *self = (kw_prepared){EVP_PKEY_CTX_new_from_pkey(kw_crypto_context(), key, NULL), *request};
+    if (self->context != NULL && EVP_PKEY_sign_init_ex(self->context, build(request, &params)) == 1)
+        return self;
+    kw_prepared_free(self);
+    return NULL;
+}
+
+static kw_status sign_digest(EVP_PKEY *key, kw_prepared *_Atomic *spare, const kw_request *request,
+                             uint8_t *output, size_t *size)
+{
+    kw_prepared *prepared = spare != NULL ? atomic_exchange(spare, NULL) : NULL;
+
+    if (prepared == NULL || !signs_alike(&prepared->like, request)) {
+        kw_prepared_free(prepared);
+        prepared = prepare(key, request);
+    }
+    bool done = prepared != NULL && EVP_PKEY_sign(prepared->context, output, size,
+                                                  request->input.data, request->input.size) == 1;
+    kw_prepared_free(done && spare != NULL ? atomic_exchange(spare, prepared) : prepared);
+    return done ? KW_OK : kw_fail_crypto(KW_ERROR_INVALID, "cannot sign");
 }
 
 static kw_status decrypt(EVP_PKEY_CTX *context, const kw_request *request, uint8_t *output,
@@ -123,25 +163,21 @@ static kw_status derive(EVP_PKEY_CTX *context, const kw_request *request, uint8_
     return status;
 }
 
-static kw_status run(EVP_PKEY *key, const kw_request *request, uint8_t *output, size_t *size)
+static kw_status decrypt_or_derive(EVP_PKEY *key, const kw_request *request, uint8_t *output,
+                                   size_t *size)
 {
-    static kw_status (*const operations[KW_OPERATION_COUNT])(EVP_PKEY_CTX *, const kw_request *,
-                                                             uint8_t *, size_t *) = {
-        [KW_SIGN] = sign_digest,
-        [KW_DECRYPT] = decrypt,
-        [KW_DERIVE] = derive,
-    };
     EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_pkey(kw_crypto_context(), key, NULL);
 
     if (context == NULL)
         return kw_fail_memory();
-    kw_status status = operations[request->operation](context, request, output, size);
+    kw_status status =
+        (request->operation == KW_DECRYPT ? decrypt : derive)(context, request, output, size);
     EVP_PKEY_CTX_free(context);
     return status;
 }
 
-kw_status kw_software_operate(EVP_PKEY *key, const kw_key_type *type, const kw_request *request,
-                              kw_buffer *result)
+kw_status kw_software_operate(EVP_PKEY *key, const kw_key_type *type, kw_prepared *_Atomic *spare,
+                              const kw_request *request, kw_buffer *result)
 {
     size_t size = (size_t)EVP_PKEY_get_size(key);
     uint8_t *output = kw_buffer_reserve(result, size);
@@ -152,8 +188,13 @@ kw_status kw_software_operate(EVP_PKEY *key, const kw_key_type *type, const kw_r
     if (kw_request_is_variant(request) && OpenSSL_version_num() < 0x30200000L)
         return kw_fail(KW_ERROR_UNSUPPORTED, "deterministic ECDSA and Ed25519's variants need "
                                              "OpenSSL 3.2 or later in the key's holder");
-    kw_status status = type->signs_whole_message ? sign_message(key, request, output, &size)
-                                                 : run(key, request, output, &size);
+    kw_status status;
+    if (request->operation != KW_SIGN)
+        status = decrypt_or_derive(key, request, output, &size);
+    else if (type->signs_whole_message)
+        status = sign_message(key, request, output, &size);
+    else
+        status = sign_digest(key, spare, request, output, &size);
     if (status == KW_OK)
         result->size += size;
     return status;

@@ -4,7 +4,15 @@
 
 #include "core/key_type.h"
 
-kw_status kw_software_operate(EVP_PKEY *key, const kw_key_type *type, const kw_request *request,
-                              kw_buffer *result);
+/*
+ * A context that is ready to sign as the key's latest signature was made, which saves preparing
+ * one. It starts as NULL. Threads may share the pointer: whoever takes it out has it alone.
+ */
+typedef struct kw_prepared kw_prepared;
+void kw_prepared_free(kw_prepared *prepared);
+
+/* `spare` may be NULL. */
+kw_status kw_software_operate(EVP_PKEY *key, const kw_key_type *type, kw_prepared *_Atomic *spare,
+                              const kw_request *request, kw_buffer *result);
 
 #endif

@@ -9,9 +9,12 @@
 #include <pthread.h>
 #include <sys/socket.h>
 
-static kw_status wait_for(int socket, short event, int64_t deadline)
+static kw_status wait_for(const kw_stream *stream, short event, int64_t deadline)
 {
-    struct pollfd state = {.fd = socket, .events = event};
+    struct pollfd state = {.fd = stream->socket, .events = event};
+
+    if (stream->waiter != NULL)
+        return stream->waiter->wait(stream->waiter, stream->socket, event, deadline);
 
     for (;;) {
         int64_t left = deadline - kw_clock_now();
@@ -93,7 +96,7 @@ static kw_status resume_tls(const kw_stream *stream, int64_t deadline)
 
     /* Not SSL_get_error, which the application's own stale errors would mislead. */
     if (BIO_should_retry(bio) && !SSL_want_nothing(stream->tls))
-        return wait_for(stream->socket, BIO_should_read(bio) ? POLLIN : POLLOUT, deadline);
+        return wait_for(stream, BIO_should_read(bio) ? POLLIN : POLLOUT, deadline);
     if (verdict != X509_V_OK)
         return kw_fail(KW_ERROR_DENIED,
                        "TLS: the other side's certificate is not trusted (%s); check `tls_ca` and "
@@ -143,8 +146,7 @@ kw_status kw_stream_send(kw_stream *stream, kw_span bytes, int64_t deadline, siz
             *count = (size_t)result;
             break;
         }
-        status =
-            is_temporary(result) ? wait_for(stream->socket, POLLOUT, deadline) : closed(result);
+        status = is_temporary(result) ? wait_for(stream, POLLOUT, deadline) : closed(result);
     }
     return status;
 }
@@ -161,7 +163,7 @@ kw_status kw_stream_receive(kw_stream *stream, uint8_t *space, size_t room, int6
         return status;
     }
     for (;;) {
-        status = blocking ? KW_OK : wait_for(stream->socket, POLLIN, deadline);
+        status = blocking ? KW_OK : wait_for(stream, POLLIN, deadline);
         if (status != KW_OK)
             return status;
         ssize_t result = recv(stream->socket, space, room, blocking ? 0 : MSG_DONTWAIT);

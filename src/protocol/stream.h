@@ -9,10 +9,16 @@
 /* Deadlines are times of kw_clock_now. */
 #define KW_NO_DEADLINE INT64_MAX
 
+/* Another way to wait for POLLIN or POLLOUT than to block. */
+typedef struct kw_waiter {
+    kw_status (*wait)(struct kw_waiter *waiter, int socket, short event, int64_t deadline);
+} kw_waiter;
+
 /* It must stay at one address while it has `tls`. The owner closes the socket. */
 typedef struct kw_stream {
     int socket;
     SSL *tls;
+    kw_waiter *waiter; /* may be NULL */
 } kw_stream;
 
 /*

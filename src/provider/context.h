@@ -19,6 +19,8 @@ typedef struct kw_context {
     EVP_MD_CTX *message;
     EVP_MD_CTX *hash;
     bool signs;
+    /* Set while plain ECDSA with this digest has not needed a shadow, and so has none. */
+    const char *deferred_digest;
     /* Parameters of Ed25519 and ML-DSA, which the shadow takes but will not report. */
     uint64_t deterministic;
     char instance[KW_DIGEST_NAME_SIZE];

@@ -1,8 +1,11 @@
 #include "provider/provider.h"
 
+#include "core/crypto.h"
+
 #include <openssl/params.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <strings.h>
 
 static kw_status read_settings(kw_provider *provider, OSSL_FUNC_core_get_params_fn *get_params)
 {
@@ -60,6 +63,8 @@ kw_status kw_provider_new(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *c
 
 void kw_provider_free(kw_provider *provider)
 {
+    for (size_t i = 0; i < KW_COUNT(provider->digests); i++)
+        EVP_MD_free(provider->digests[i]);
     kw_backend_close(provider->backend);
     kw_settings_free(&provider->settings);
     free(provider);
@@ -84,6 +89,25 @@ kw_status kw_provider_backend(kw_provider *provider, kw_backend **backend)
     else
         kw_backend_close(opened);
     return KW_OK;
+}
+
+const EVP_MD *kw_provider_common_digest(kw_provider *provider, const char *name)
+{
+    static const char *const names[][2] = {
+        {"SHA256", "SHA2-256"}, {"SHA384", "SHA2-384"}, {"SHA512", "SHA2-512"}};
+
+    for (size_t i = 0; name != NULL && i < KW_COUNT(names); i++) {
+        if (strcasecmp(name, names[i][0]) != 0 && strcasecmp(name, names[i][1]) != 0)
+            continue;
+        if (provider->digests[i] == NULL) {
+            EVP_MD *fetched = EVP_MD_fetch(kw_crypto_context(), name, NULL);
+            EVP_MD *none = NULL;
+            if (!atomic_compare_exchange_strong(&provider->digests[i], &none, fetched))
+                EVP_MD_free(fetched);
+        }
+        return provider->digests[i];
+    }
+    return NULL;
 }
 
 static void raise_error(const kw_provider *provider, uint32_t reason, const char *format, ...)

@@ -20,6 +20,7 @@ typedef struct kw_provider {
     kw_log log;
     kw_backend *_Atomic backend;
     atomic_flag told_of_local_key;
+    EVP_MD *_Atomic digests[3]; /* of kw_provider_common_digest */
 } kw_provider;
 
 /* Copies the settings and judges none: a fault in them is reported when a key needs the backend. */
@@ -29,6 +30,10 @@ void kw_provider_free(kw_provider *provider);
 
 /* Opens the backend at the first call. The provider owns it. */
 kw_status kw_provider_backend(kw_provider *provider, kw_backend **backend);
+
+/* SHA-256, SHA-384 or SHA-512 by a usual name, fetched once and owned by the provider; else NULL.
+ */
+const EVP_MD *kw_provider_common_digest(kw_provider *provider, const char *name);
 
 /*
  * Turns a status into OpenSSL's 1 or 0. A failure goes on the error queue, and also to the log,

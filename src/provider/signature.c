@@ -58,30 +58,48 @@ static int sign(void *context, uint8_t *signature, size_t *size, size_t capacity
     return kw_provider_result(self->provider, status);
 }
 
+/* Makes a shadow for the key that `self` has. */
+static bool start_shadow(kw_context *self, const char *digest, EVP_PKEY *public,
+                         const OSSL_PARAM params[])
+{
+    if (self->message == NULL)
+        self->message = EVP_MD_CTX_new();
+    if (self->message == NULL)
+        return false;
+    int started = (self->signs ? EVP_DigestSignInit_ex : EVP_DigestVerifyInit_ex)(
+        self->message, NULL, digest, kw_crypto_context(), NULL, public, params);
+    self->shadow = EVP_MD_CTX_get_pkey_ctx(self->message);
+    self->deferred_digest = NULL;
+    return started == 1 && kw_signature_note(self, params);
+}
+
+static bool ensure_shadow(kw_context *self)
+{
+    return self->deferred_digest == NULL ||
+           start_shadow(self, self->deferred_digest, self->key->public, NULL);
+}
+
+static int get_params(void *context, OSSL_PARAM params[])
+{
+    return ensure_shadow(context) && kw_context_get_params(context, params);
+}
+
 static int set_params(void *context, const OSSL_PARAM params[])
 {
-    return kw_context_set_params(context, params) && kw_signature_note(context, params);
+    return ensure_shadow(context) && kw_context_set_params(context, params) &&
+           kw_signature_note(context, params);
 }
 
 /* Without a key, OpenSSL is starting the same context again, and so do we with the shadow. */
 static int start_message(kw_context *self, const char *digest, kw_provider_key *key, bool signing,
                          const OSSL_PARAM params[])
 {
-    EVP_PKEY *public = NULL;
+    bool anew = key != NULL || !ensure_shadow(self) || self->message == NULL;
 
-    if (key != NULL || self->message == NULL) {
-        if (!kw_context_restart(self, key))
-            return 0;
-        self->message = EVP_MD_CTX_new();
-        public = self->key->public;
-    }
-    if (self->message == NULL)
+    if (anew && !kw_context_restart(self, key))
         return 0;
     self->signs = signing;
-    int started = (signing ? EVP_DigestSignInit_ex : EVP_DigestVerifyInit_ex)(
-        self->message, NULL, digest, kw_crypto_context(), NULL, public, params);
-    self->shadow = EVP_MD_CTX_get_pkey_ctx(self->message);
-    return started == 1 && kw_signature_note(self, params);
+    return start_shadow(self, digest, anew ? self->key->public : NULL, params);
 }
 
 static int message_sign_init(void *context, const char *digest, void *key,
@@ -99,13 +117,25 @@ static int message_verify_init(void *context, const char *digest, void *key,
 static int hash_sign_init(void *context, const char *digest, void *key, const OSSL_PARAM params[])
 {
     kw_context *self = context;
+    const kw_provider_key *given = key;
+    const EVP_MD *common = given != NULL && given->algorithm == &kw_algorithm_ec && params == NULL
+                               ? kw_provider_common_digest(self->provider, digest)
+                               : NULL;
 
-    if (!start_message(self, digest, key, true, params))
+    /* Making the shadow would be most of what the provider adds to a signature. */
+    if (common != NULL) {
+        if (!kw_context_restart(self, key))
+            return 0;
+        self->signs = true;
+        self->deferred_digest = EVP_MD_get0_name(common);
+    } else if (!start_message(self, digest, key, true, params)) {
         return 0;
+    }
     if (self->hash == NULL)
         self->hash = EVP_MD_CTX_new();
     return self->hash != NULL &&
-           EVP_DigestInit_ex2(self->hash, EVP_MD_CTX_get0_md(self->message), NULL) == 1;
+           EVP_DigestInit_ex2(
+               self->hash, common != NULL ? common : EVP_MD_CTX_get0_md(self->message), NULL) == 1;
 }
 
 static int hash_sign_update(void *context, const uint8_t *data, size_t size)
@@ -198,9 +228,9 @@ static int whole_verify(void *context, const uint8_t *signature, size_t size, co
 #endif
 
 /* What can be set depends on the state of the context, if there is one. The lists are static. */
-static const OSSL_PARAM *list_params(const kw_context *self, const char *name, bool settable)
+static const OSSL_PARAM *list_params(kw_context *self, const char *name, bool settable)
 {
-    if (self != NULL && self->shadow != NULL)
+    if (self != NULL && ensure_shadow(self) && self->shadow != NULL)
         return (settable ? EVP_PKEY_CTX_settable_params
                          : EVP_PKEY_CTX_gettable_params)(self->shadow);
 
@@ -248,7 +278,7 @@ static const OSSL_PARAM *list_params(const kw_context *self, const char *name, b
         KW_DISPATCH(SIGNATURE_NEWCTX, signature_newctx, new_context),                              \
         KW_DISPATCH(SIGNATURE_FREECTX, signature_freectx, kw_context_free),                        \
         KW_DISPATCH(SIGNATURE_DUPCTX, signature_dupctx, kw_context_duplicate),                     \
-        KW_DISPATCH(SIGNATURE_GET_CTX_PARAMS, signature_get_ctx_params, kw_context_get_params),    \
+        KW_DISPATCH(SIGNATURE_GET_CTX_PARAMS, signature_get_ctx_params, get_params),               \
         KW_DISPATCH(SIGNATURE_GETTABLE_CTX_PARAMS, signature_gettable_ctx_params, id##_gettable),  \
         KW_DISPATCH(SIGNATURE_SET_CTX_PARAMS, signature_set_ctx_params, set_params),               \
         KW_DISPATCH(SIGNATURE_SETTABLE_CTX_PARAMS, signature_settable_ctx_params, id##_settable),  \

@@ -111,6 +111,8 @@ kw_status kw_signature_describe(const kw_context *self, kw_request *request)
 {
     const kw_algorithm *algorithm = self->key->algorithm;
 
+    if (self->deferred_digest != NULL)
+        return KW_OK;
     if (algorithm == &kw_algorithm_ec)
         return describe_ecdsa(self, request);
     if (algorithm == &kw_algorithm_rsa || algorithm == &kw_algorithm_rsa_pss)

@@ -10,7 +10,7 @@ script = static_library(
   dependencies: libcrypto,
 )
 
-foreach name : ['operate', 'share']
+foreach name : ['abandon', 'operate', 'share']
   executable(name, name + '.c', link_with: script, dependencies: [libcrypto, threads])
 endforeach
 

@@ -5,6 +5,7 @@
 #include "core/root.h"
 #include "core/software.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 /* Never changed. After a reload the earlier ones stay, since a thread may still be using them. */
@@ -17,11 +18,13 @@ typedef struct root_paths {
 typedef struct inproc_backend {
     kw_backend base;
     root_paths *_Atomic paths;
+    kw_root *_Atomic for_loans; /* made at the first loan, and never stored */
 } inproc_backend;
 
 typedef struct inproc_key {
     kw_key base;
     EVP_PKEY *private;
+    kw_prepared *_Atomic prepared;
     kw_buffer policy; /* of a new key, until it is sealed */
 } inproc_key;
 
@@ -46,6 +49,13 @@ static kw_status set_paths(inproc_backend *self, const kw_settings *settings)
     return KW_OK;
 }
 
+static void free_root(kw_root *root)
+{
+    if (root != NULL)
+        kw_root_wipe(root);
+    free(root);
+}
+
 static void inproc_close(kw_backend *backend)
 {
     root_paths *paths = ((inproc_backend *)backend)->paths;
@@ -56,6 +66,7 @@ static void inproc_close(kw_backend *backend)
         free(paths);
         paths = earlier;
     }
+    free_root(((inproc_backend *)backend)->for_loans);
     free(backend);
 }
 
@@ -137,6 +148,7 @@ static void inproc_unload(kw_key *key)
 {
     inproc_key *self = (inproc_key *)key;
 
+    kw_prepared_free(self->prepared);
     EVP_PKEY_free(self->private);
     kw_buffer_free(&self->policy);
     free(self);
@@ -193,25 +205,47 @@ static kw_status inproc_import([[maybe_unused]] kw_backend *backend, kw_span pri
     return hold_new(private, status, terms, key, public_key);
 }
 
-static kw_status inproc_seal(kw_key *key, kw_keyfile **file)
+static kw_status seal_to(const kw_root *root, const inproc_key *self, kw_keyfile **file)
 {
-    const inproc_key *self = (inproc_key *)key;
     kw_buffer private_key = {0};
     kw_buffer public_key = {0};
+    kw_status status = kw_crypto_encode_private(self->private, &private_key);
+
+    if (status == KW_OK)
+        status = kw_crypto_encode_public(self->private, &public_key);
+    if (status == KW_OK)
+        status = kw_root_seal(root, kw_buffer_span(&private_key), kw_buffer_span(&public_key),
+                              kw_buffer_span(&self->policy), file);
+    kw_buffer_free(&private_key);
+    kw_buffer_free(&public_key);
+    return status;
+}
+
+static kw_status inproc_seal(kw_key *key, kw_keyfile **file)
+{
     kw_root root;
     kw_status status = read_root(paths_of(key->backend), KW_SETTING_ROOT, &root);
 
     if (status == KW_OK)
-        status = kw_crypto_encode_private(self->private, &private_key);
-    if (status == KW_OK)
-        status = kw_crypto_encode_public(self->private, &public_key);
-    if (status == KW_OK)
-        status = kw_root_seal(&root, kw_buffer_span(&private_key), kw_buffer_span(&public_key),
-                              kw_buffer_span(&self->policy), file);
+        status = seal_to(&root, (inproc_key *)key, file);
     kw_root_wipe(&root);
-    kw_buffer_free(&private_key);
-    kw_buffer_free(&public_key);
     return status;
+}
+
+static kw_status inproc_lend(kw_key *key, kw_keyfile **file)
+{
+    inproc_backend *backend = (inproc_backend *)key->backend;
+    kw_status status = KW_OK;
+
+    if (backend->for_loans == NULL) {
+        kw_root *made = malloc(sizeof(*made));
+        kw_root *none = NULL;
+
+        status = made != NULL ? kw_root_generate(KW_ROLE_VOLATILE, made) : kw_fail_memory();
+        if (status != KW_OK || !atomic_compare_exchange_strong(&backend->for_loans, &none, made))
+            free_root(made);
+    }
+    return status == KW_OK ? seal_to(backend->for_loans, (inproc_key *)key, file) : status;
 }
 
 static kw_status inproc_load(kw_backend *backend, const kw_keyfile *file, kw_key **key)
@@ -222,7 +256,11 @@ static kw_status inproc_load(kw_backend *backend, const kw_keyfile *file, kw_key
 
     if (self == NULL)
         return kw_fail_memory();
-    kw_status status = unseal(paths, KW_SETTING_ROOT, file, &private_key);
+    const kw_root *for_loans = ((inproc_backend *)backend)->for_loans;
+    kw_status status =
+        for_loans != NULL && kw_holder_equal(&for_loans->holder, &file->slots[0].holder)
+            ? kw_root_unseal(for_loans, file, &private_key)
+            : unseal(paths, KW_SETTING_ROOT, file, &private_key);
     if (status == KW_ERROR_WRONG_HOLDER && kw_settings_get(paths, KW_SETTING_OLD_ROOT) != NULL)
         status = unseal(paths, KW_SETTING_OLD_ROOT, file, &private_key);
     if (status == KW_OK)
@@ -233,7 +271,9 @@ static kw_status inproc_load(kw_backend *backend, const kw_keyfile *file, kw_key
 
 static kw_status inproc_operate(kw_key *key, const kw_request *request, kw_buffer *result)
 {
-    return kw_software_operate(((inproc_key *)key)->private, key->type, request, result);
+    inproc_key *self = (inproc_key *)key;
+
+    return kw_software_operate(self->private, key->type, &self->prepared, request, result);
 }
 
 const kw_backend_methods kw_inproc_methods = {
@@ -247,5 +287,6 @@ const kw_backend_methods kw_inproc_methods = {
     .seal = inproc_seal,
     .operate = inproc_operate,
     .unload = inproc_unload,
+    .lend = inproc_lend,
     .reload = inproc_reload,
 };

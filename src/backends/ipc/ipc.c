@@ -30,6 +30,10 @@ typedef struct ipc_key {
      */
     kw_buffer *_Atomic file;
     kw_buffer import;
+    /* Frees a generated key from its first connection for as long as this keyd runs. */
+    kw_buffer *_Atomic loan;
+    atomic_uint uses_in_jobs;
+    uint64_t first_connection;
 } ipc_key;
 
 static kw_client *client_of(kw_backend *backend)
@@ -68,7 +72,8 @@ static kw_status open_client(const kw_settings *settings, kw_status status, cons
 
 static kw_status ipc_open(const kw_settings *settings, kw_backend **backend)
 {
-    kw_client client = {.for_quick = ~SLOW_CONNECTIONS, .for_slow = SLOW_CONNECTIONS};
+    kw_client client = {
+        .for_quick = ~SLOW_CONNECTIONS, .for_slow = SLOW_CONNECTIONS, .not_for_jobs = 1};
 
     return open_client(settings, kw_endpoint_shared(settings, &client.endpoint), &client, backend);
 }
@@ -142,7 +147,7 @@ static void free_file(kw_buffer *file)
     free(file);
 }
 
-static kw_status keep_file(ipc_key *key, kw_span der)
+static kw_status keep_file(kw_buffer *_Atomic *place, kw_span der)
 {
     kw_buffer *file = calloc(1, sizeof(*file));
     kw_buffer *none = NULL;
@@ -152,7 +157,7 @@ static kw_status keep_file(ipc_key *key, kw_span der)
     kw_buffer_append(file, der);
 
     kw_status status = kw_buffer_status(file);
-    if (status != KW_OK || !atomic_compare_exchange_strong(&key->file, &none, file))
+    if (status != KW_OK || !atomic_compare_exchange_strong(place, &none, file))
         free_file(file);
     return status;
 }
@@ -163,6 +168,7 @@ static void ipc_unload(kw_key *base)
 
     kw_pool_unload(client_of(base->backend)->pool, key->connections, key->handle);
     free_file(key->file);
+    free_file(key->loan);
     kw_buffer_free(&key->import);
     free(key);
 }
@@ -189,6 +195,7 @@ static kw_status start_key(ipc_key *key, kw_status status, kw_message *request, 
         status = kw_turn_begin(client, slow ? client->for_slow : client->for_quick, &turn);
     if (status == KW_OK)
         status = grant(&turn, key, request, slow);
+    key->first_connection = turn.lease.bit;
     if (status == KW_OK && output != NULL) {
         kw_buffer_append(output, turn.reply.data);
         status = kw_buffer_status(output);
@@ -243,13 +250,13 @@ static kw_status ipc_load(kw_backend *backend, const kw_keyfile *file, kw_key **
     if (key == NULL)
         return kw_fail_memory();
     request.data = kw_buffer_span(&file->der);
-    return start_key(key, keep_file(key, request.data), &request, false, result, NULL);
+    return start_key(key, keep_file(&key->file, request.data), &request, false, result, NULL);
 }
 
 static kw_status present_again(kw_turn *turn, ipc_key *key)
 {
     kw_message request = kw_message_new("load");
-    const kw_buffer *file = key->file;
+    const kw_buffer *file = key->file != NULL ? key->file : key->loan;
 
     if (file != NULL) {
         request.data = kw_buffer_span(file);
@@ -264,17 +271,31 @@ static kw_status present_again(kw_turn *turn, ipc_key *key)
     return status == KW_OK ? grant(turn, key, &request, true) : status;
 }
 
+/* Not every holder lends, and without a loan the key is merely slower. */
+static void borrow(kw_turn *turn, ipc_key *key)
+{
+    kw_message request = kw_message_new("lend");
+
+    request.handle = key->handle;
+    if (kw_turn_call(turn, &request) == KW_OK && turn->reply.data.size > 0)
+        (void)keep_file(&key->loan, turn->reply.data);
+}
+
 /* Begins a turn, and makes a request that names the key. */
 static kw_status call_with_key(ipc_key *key, kw_message *request, kw_turn *turn)
 {
     kw_client *client = client_of(key->base.backend);
-    bool tied = key->file == NULL && key->import.size == 0;
+    bool tied = key->file == NULL && key->import.size == 0 && key->loan == NULL;
     /* A new key is sealed where it is, since importing it again would check it again. */
     bool stays = tied || kw_message_is(request, "seal");
-    kw_status status = kw_turn_begin(client, stays ? key->connections : client->for_quick, turn);
+    kw_status status =
+        kw_turn_begin(client, stays ? key->first_connection : client->for_quick, turn);
 
     if (status != KW_OK)
         return status;
+    /* Jobs that share a key would wait for one another. An ephemeral key is not used twice. */
+    if (tied && kw_job_is_running() && ++key->uses_in_jobs == 2)
+        borrow(turn, key);
     request->handle = key->handle;
     status =
         (key->connections & turn->lease.bit) != 0 ? kw_turn_call(turn, request) : KW_ERROR_STALE;
@@ -296,7 +317,7 @@ static kw_status ipc_seal(kw_key *base, kw_keyfile **file)
     if (key->file == NULL) {
         status = call_with_key(key, &request, &turn);
         if (status == KW_OK)
-            status = keep_file(key, turn.reply.data);
+            status = keep_file(&key->file, turn.reply.data);
     }
     status = kw_turn_end(&turn, status);
     return status == KW_OK ? kw_keyfile_from_der(kw_buffer_span(key->file), file) : status;

@@ -116,7 +116,9 @@ bool kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease
 {
     pthread_mutex_lock(&lock);
     uint64_t idle = candidates & ~pool->busy;
-    *lease = idle != 0 ? lend_first(pool, idle) : wait_in_line(pool, candidates, deadline);
+    *lease = (kw_lease){0};
+    if (idle != 0 || deadline != 0)
+        *lease = idle != 0 ? lend_first(pool, idle) : wait_in_line(pool, candidates, deadline);
     pthread_mutex_unlock(&lock);
     return lease->connection != NULL;
 }

@@ -11,6 +11,7 @@ kw_status kw_turn_begin(kw_client *client, uint64_t connections, kw_turn *turn)
 {
     const char *holder = client->endpoint.title;
     int64_t now = kw_clock_now();
+    bool in_job = kw_job_is_running();
 
     *turn = (kw_turn){
         .client = client,
@@ -22,7 +23,10 @@ kw_status kw_turn_begin(kw_client *client, uint64_t connections, kw_turn *turn)
                        "timeout: %s did not answer a moment ago, so operations fail at once for a "
                        "second; check whether it is stopped or overloaded",
                        holder);
-    if (!kw_pool_take(client->pool, connections, turn->deadline, &turn->lease))
+    if (in_job && (connections & ~client->not_for_jobs) != 0)
+        connections &= ~client->not_for_jobs;
+    if (in_job ? !kw_job_take(&turn->job, client->pool, connections, turn->deadline, &turn->lease)
+               : !kw_pool_take(client->pool, connections, turn->deadline, &turn->lease))
         return kw_fail(KW_ERROR_TIMEOUT,
                        "timeout: %s did not answer this process's earlier requests within %d ms; "
                        "check whether it is stopped or overloaded, or raise `timeout_ms`",
@@ -65,6 +69,7 @@ kw_status kw_turn_end(kw_turn *turn, kw_status status)
 
     if (turn->lease.connection == NULL)
         return status;
+    kw_job_release(&turn->job);
     if (status == KW_OK) {
         kw_pool_return(turn->client->pool, turn->lease);
         return KW_OK;

@@ -2,7 +2,7 @@
 #ifndef KW_BACKENDS_IPC_TURN_H
 #define KW_BACKENDS_IPC_TURN_H
 
-#include "backends/ipc/pool.h"
+#include "backends/ipc/job.h"
 
 /* Threads may share one. */
 typedef struct kw_client {
@@ -12,12 +12,14 @@ typedef struct kw_client {
     /* Sets of connections. Slow requests have their own, so that they hold up nothing else. */
     uint64_t for_quick;
     uint64_t for_slow;
+    uint64_t not_for_jobs; /* so that a blocking call finds one that no paused job holds */
     _Atomic int64_t fail_fast_until;
 } kw_client;
 
 typedef struct kw_turn {
     kw_client *client;
     kw_lease lease;
+    kw_job job; /* unused outside an async job */
     int timeout_ms;
     int64_t deadline;
     kw_message reply; /* to the latest call; valid until the next, or the end of the turn */

@@ -1,0 +1,146 @@
+#include "backends/ipc/job.h"
+
+#include "core/clock.h"
+
+#include <openssl/async.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#define POOL_RETRY_MS 1
+
+/* What a wait context holds for us, from its first pause to its end. */
+typedef struct wake_up {
+    int events; /* an epoll set of the timer and, during a pause, the socket */
+    int timer;
+    bool paused;
+    kw_job job; /* a copy, during a pause; without a lease if it is waiting for one */
+} wake_up;
+
+/* Whether the latest job to look for a connection again found none. */
+static _Thread_local bool someone_is_hungry;
+/* Its address is our key in a wait context. */
+static const char ours;
+
+static void free_wake_up(wake_up *self)
+{
+    if (self->events >= 0)
+        close(self->events);
+    if (self->timer >= 0)
+        close(self->timer);
+    free(self);
+}
+
+static void end_with_context([[maybe_unused]] ASYNC_WAIT_CTX *context,
+                             [[maybe_unused]] const void *key,
+                             [[maybe_unused]] OSSL_ASYNC_FD descriptor, void *data)
+{
+    wake_up *self = data;
+    kw_lease lease = self->job.lease;
+
+    /* A paused job will never run again, and its answer must not reach the next borrower. */
+    if (self->paused && lease.connection != NULL) {
+        kw_job_release(&self->job);
+        kw_connection_close(lease.connection);
+        kw_pool_return(self->job.pool, lease);
+    }
+    free_wake_up(self);
+}
+
+/* Only ever just before a pause: HAProxy aborts over a descriptor that no pause has shown it. */
+static wake_up *get_wake_up(void)
+{
+    ASYNC_WAIT_CTX *context = ASYNC_get_wait_ctx(ASYNC_get_current_job());
+    OSSL_ASYNC_FD descriptor = -1;
+    void *existing = NULL;
+
+    if (ASYNC_WAIT_CTX_get_fd(context, &ours, &descriptor, &existing) == 1)
+        return existing;
+    wake_up *self = malloc(sizeof(*self));
+    if (self == NULL)
+        return NULL;
+    *self = (wake_up){.events = epoll_create1(EPOLL_CLOEXEC),
+                      .timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
+    if (epoll_ctl(self->events, EPOLL_CTL_ADD, self->timer,
+                  &(struct epoll_event){.events = EPOLLIN}) == 0 &&
+        ASYNC_WAIT_CTX_set_wait_fd(context, &ours, self->events, self, end_with_context) == 1)
+        return self;
+    free_wake_up(self);
+    return NULL;
+}
+
+/* 0 turns the timer off. Setting it also makes it unreadable. */
+static void arm(const wake_up *self, int64_t time)
+{
+    struct itimerspec when = {
+        .it_value = {.tv_sec = time / 1000, .tv_nsec = time % 1000 * 1000000}};
+
+    timerfd_settime(self->timer, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+/* Pauses until `socket`, which may be -1, is ready, or until `time`. Or for no reason. */
+static kw_status pause_once(const kw_job *job, int socket, short event, int64_t time)
+{
+    struct epoll_event wanted = {.events = event == POLLIN ? EPOLLIN : EPOLLOUT};
+    wake_up *self = get_wake_up();
+
+    if (self == NULL ||
+        (socket >= 0 && epoll_ctl(self->events, EPOLL_CTL_ADD, socket, &wanted) != 0))
+        return kw_fail(KW_ERROR_INTERNAL, "cannot set up an async wait: %m");
+    arm(self, time);
+    self->job = *job;
+    self->paused = true;
+    int resumed = ASYNC_pause_job();
+    self->paused = false;
+    arm(self, 0);
+    if (socket >= 0)
+        epoll_ctl(self->events, EPOLL_CTL_DEL, socket, NULL);
+    return resumed == 1 ? KW_OK : kw_fail(KW_ERROR_INTERNAL, "cannot pause the async job");
+}
+
+static kw_status wait_by_pausing(kw_waiter *waiter, int socket, short event, int64_t deadline)
+{
+    struct pollfd state = {.fd = socket, .events = event};
+    kw_status status;
+
+    do {
+        status = kw_clock_now() < deadline ? pause_once((kw_job *)waiter, socket, event, deadline)
+                                           : kw_fail(KW_ERROR_TIMEOUT, "timed out");
+    } while (status == KW_OK && poll(&state, 1, 0) != 1);
+    return status;
+}
+
+bool kw_job_is_running(void)
+{
+    ASYNC_JOB *job = ASYNC_get_current_job();
+
+    return job != NULL && ASYNC_get_wait_ctx(job) != NULL;
+}
+
+/* To block here could be to wait for a job that only this thread can resume. */
+bool kw_job_take(kw_job *job, kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease)
+{
+    /* Otherwise a job that signs in a loop would take its connection back before anyone else ran.
+     */
+    bool taken = !someone_is_hungry && kw_pool_take(pool, candidates, 0, lease);
+
+    *job = (kw_job){.waiter.wait = wait_by_pausing, .pool = pool};
+    while (!taken && kw_clock_now() < deadline &&
+           pause_once(job, -1, 0, kw_clock_now() + POOL_RETRY_MS) == KW_OK) {
+        taken = kw_pool_take(pool, candidates, 0, lease);
+        someone_is_hungry = !taken;
+    }
+    if (taken) {
+        job->lease = *lease;
+        lease->connection->channel.stream.waiter = &job->waiter;
+    }
+    return taken;
+}
+
+void kw_job_release(kw_job *job)
+{
+    if (job->lease.connection != NULL)
+        job->lease.connection->channel.stream.waiter = NULL;
+}
