@@ -91,8 +91,11 @@ static void add_roots_beside(kw_buffer *paths, const char *neighbour)
 
     if (neighbour == NULL || kw_path_parent(neighbour, folder) != KW_OK)
         return;
-    if (find_keyd_config(neighbour, path) == KW_OK && kw_config_read_keyd(path, &settings) == KW_OK)
+    if (find_keyd_config(neighbour, path) == KW_OK &&
+        kw_config_read_keyd(path, &settings) == KW_OK) {
         add_path(paths, kw_settings_get(&settings, KW_SETTING_ROOT));
+        add_path(paths, kw_settings_get(&settings, KW_SETTING_OLD_ROOT));
+    }
     kw_settings_free(&settings);
 
     DIR *entries = opendir(folder);
@@ -111,6 +114,7 @@ kw_status kw_doctor_find_roots(const kw_doctor *doctor, kw_buffer *paths)
     const char *root = kw_settings_get(&doctor->settings, KW_SETTING_ROOT);
 
     add_path(paths, root);
+    add_path(paths, kw_settings_get(&doctor->settings, KW_SETTING_OLD_ROOT));
     add_roots_beside(paths, root);
     add_roots_beside(paths, doctor->config_path);
     add_roots_beside(paths, doctor->settings.values[KW_SETTING_SOCKET]);

@@ -71,14 +71,15 @@ static void report_ordinary(kw_doctor *doctor)
     if (doctor->file != NULL) {
         kw_found_fault(&doctor->findings, "%s also holds an ordinary key, which nothing protects",
                        doctor->key_path);
-        kw_found_fix("delete that block from the file");
+        kw_found_fix("move that block to a file of its own, and delete it only once you know that "
+                     "a sealed copy of that same key works");
         return;
     }
     kw_found_fault(&doctor->findings,
                    "%s is an ordinary key, which the application reads into its own memory",
                    doctor->key_path);
-    kw_found_fix("run `keyward import %s --out NEW`, point the application at NEW, and delete the "
-                 "original",
+    kw_found_fix("run `keyward import %s --out NEW`, point the application at NEW, add a recovery "
+                 "slot, and then delete the original",
                  doctor->key_path);
 }
 

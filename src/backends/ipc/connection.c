@@ -25,6 +25,8 @@ void kw_connection_disown(kw_connection *connection)
     if (is_open(connection))
         close(connection->channel.stream.socket);
     connection->channel.stream.socket = -1;
+    connection->greeted = false;
+    connection->unanswered = 0;
 }
 
 void kw_connection_close(kw_connection *connection)
@@ -105,24 +107,30 @@ static kw_status start_private(kw_connection *connection, const kw_launcher *lau
     return status;
 }
 
-static kw_status exchange(kw_channel *channel, const kw_message *request, int64_t deadline,
+static kw_status exchange(kw_connection *connection, const kw_message *request, int64_t deadline,
                           kw_message *reply)
 {
+    kw_channel *channel = &connection->channel;
     kw_status status = kw_channel_queue(channel, request);
 
     if (status != KW_OK)
         return status;
+    connection->unanswered++;
     status = kw_channel_flush(channel, deadline);
     /* A keyd that refuses us says why and hangs up, perhaps before we have spoken. */
-    if (status == KW_OK || status == KW_ERROR_UNAVAILABLE)
+    if (status == KW_ERROR_UNAVAILABLE)
+        status = KW_OK;
+    /* Replies come in order, so ours is the last. */
+    while (status == KW_OK && connection->unanswered > 0) {
         status = kw_channel_receive(channel, deadline, reply);
+        connection->unanswered--;
+    }
     return status;
 }
 
 static kw_status open_connection(kw_connection *connection, const kw_endpoint *endpoint,
                                  int64_t deadline)
 {
-    kw_channel *channel = &connection->channel;
     kw_message hello = kw_message_new("hello");
     kw_message reply;
 
@@ -139,12 +147,13 @@ static kw_status open_connection(kw_connection *connection, const kw_endpoint *e
         status = reach(connection, endpoint, (const struct sockaddr *)&endpoint->address,
                        sizeof(endpoint->address), deadline);
     if (status == KW_OK)
-        status = exchange(channel, &hello, deadline, &reply);
+        status = exchange(connection, &hello, deadline, &reply);
     if (status == KW_OK)
         status = kw_endpoint_status(endpoint, &reply);
     if (status == KW_OK &&
         (reply.version < KW_PROTOCOL_OLDEST || reply.version > KW_PROTOCOL_NEWEST))
         status = kw_fail(KW_ERROR_CONFIG, "keyd chose a protocol version that we did not offer");
+    connection->greeted = status == KW_OK;
     return status;
 }
 
@@ -154,13 +163,13 @@ kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpo
     kw_status status = KW_ERROR_UNAVAILABLE;
 
     if (is_open(connection))
-        status = exchange(&connection->channel, request, deadline, reply);
+        status = exchange(connection, request, deadline, reply);
     /* keyd may have restarted since the last call. Every request is safe to repeat. */
     for (int tries = endpoint->tls != NULL ? NEW_CONNECTIONS : 1;
          status == KW_ERROR_UNAVAILABLE && tries > 0; tries--) {
         status = open_connection(connection, endpoint, deadline);
         if (status == KW_OK)
-            status = exchange(&connection->channel, request, deadline, reply);
+            status = exchange(connection, request, deadline, reply);
     }
     /* A late reply must never be taken for the answer to a later request. */
     if (status != KW_OK)

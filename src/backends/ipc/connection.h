@@ -12,6 +12,8 @@ typedef struct kw_connection {
      */
     dev_t device;
     ino_t inode;
+    bool greeted;
+    unsigned unanswered; /* more than 0 between calls only after an async job was abandoned */
 } kw_connection;
 
 #define KW_CONNECTION_CLOSED ((kw_connection){.channel.stream.socket = -1})

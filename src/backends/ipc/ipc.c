@@ -293,8 +293,9 @@ static kw_status call_with_key(ipc_key *key, kw_message *request, kw_turn *turn)
 
     if (status != KW_OK)
         return status;
-    /* Jobs that share a key would wait for one another. An ephemeral key is not used twice. */
-    if (tied && kw_job_is_running() && ++key->uses_in_jobs == 2)
+    /* Jobs that share a key would wait for one another. An ephemeral key is not used twice, and a
+     * loan would not open at another replica. */
+    if (tied && turn->job.pool != NULL && client->endpoint.tls == NULL && ++key->uses_in_jobs == 2)
         borrow(turn, key);
     request->handle = key->handle;
     status =

@@ -15,8 +15,8 @@
 typedef struct wake_up {
     int events; /* an epoll set of the timer and, during a pause, the socket */
     int timer;
-    bool paused;
-    kw_job job; /* a copy, during a pause; without a lease if it is waiting for one */
+    pid_t paused_in; /* 0 unless the job is paused; a forked child has none of our connections */
+    kw_job job;      /* a copy, during a pause; without a lease if it is waiting for one */
 } wake_up;
 
 /* Whether the latest job to look for a connection again found none. */
@@ -40,10 +40,11 @@ static void end_with_context([[maybe_unused]] ASYNC_WAIT_CTX *context,
     wake_up *self = data;
     kw_lease lease = self->job.lease;
 
-    /* A paused job will never run again, and its answer must not reach the next borrower. */
-    if (self->paused && lease.connection != NULL) {
+    /* A paused job will never run again. Its connection may hold others' keys, so it stays open. */
+    if (self->paused_in == getpid() && lease.connection != NULL) {
         kw_job_release(&self->job);
-        kw_connection_close(lease.connection);
+        if (!lease.connection->greeted)
+            kw_connection_close(lease.connection);
         kw_pool_return(self->job.pool, lease);
     }
     free_wake_up(self);
@@ -91,9 +92,9 @@ static kw_status pause_once(const kw_job *job, int socket, short event, int64_t 
         return kw_fail(KW_ERROR_INTERNAL, "cannot set up an async wait: %m");
     arm(self, time);
     self->job = *job;
-    self->paused = true;
+    self->paused_in = getpid();
     int resumed = ASYNC_pause_job();
-    self->paused = false;
+    self->paused_in = 0;
     arm(self, 0);
     if (socket >= 0)
         epoll_ctl(self->events, EPOLL_CTL_DEL, socket, NULL);

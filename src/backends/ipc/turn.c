@@ -11,7 +11,8 @@ kw_status kw_turn_begin(kw_client *client, uint64_t connections, kw_turn *turn)
 {
     const char *holder = client->endpoint.title;
     int64_t now = kw_clock_now();
-    bool in_job = kw_job_is_running();
+    /* A private keyd has one connection, which a paused job would keep from blocking calls. */
+    bool in_job = client->endpoint.launcher == NULL && kw_job_is_running();
 
     *turn = (kw_turn){
         .client = client,
