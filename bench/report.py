@@ -1,0 +1,203 @@
+"""A run as JSON, and as a Markdown page with plots."""
+
+import json
+import statistics
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import plot
+from key_parts import ASYNC_IPC, BARE_TPM
+from peers import TPM2_OPENSSL
+from results import Spread, Table
+from rig import ORDINARY, Size
+
+
+@dataclass
+class Run:
+    size: Size
+    machine: str
+    emulated_tpm: bool
+    tables: list[Table] = field(default_factory=list)
+    failed_parts: dict[str, str] = field(default_factory=dict)
+    not_measured: list[str] = field(default_factory=list)
+
+    def failures(self) -> list[str]:
+        cells = [(table, cell) for table in self.tables for cell in table.cells if cell.error]
+        named = [f"{table.title}: {cell.row} {cell.column}".strip() for table, cell in cells]
+        return [*named, *self.failed_parts]
+
+
+class Target(NamedTuple):
+    what: str
+    goal: float
+    table: str
+    row: str
+    column: str = "P-256"
+    to: str = ORDINARY
+    figure: str = "rate"
+
+
+TARGETS = [
+    Target("`inproc`, P-256 signing rate", 0.97, "signing", "inproc"),
+    Target("`ipc`, P-256 signing rate, one blocking thread", 0.60, "signing", "ipc"),
+    Target("`ipc`, RSA-2048 signing rate", 0.93, "signing", "ipc", "RSA-2048"),
+    Target("`ipc`, P-256, 16 async jobs on one thread", 1.00, "async", ASYNC_IPC),
+    Target("`ipc`, RSA-2048 rate of two clients", 1.70, "scaling", "2 clients", "ipc", "1 client"),
+    Target("`ipc`, nginx CPU per P-256 handshake", 1.05, "handshakes", "ipc", figure="cpu_us"),
+    Target("`ipc+tpm`, nginx P-256 handshakes/s", 1.50, "handshakes", "ipc+tpm", to=TPM2_OPENSSL),
+    *(
+        Target(f"`{row}`, {column} signing rate", 0.95, "signing", row, column, BARE_TPM)
+        for row in ("tpm", "ipc+tpm")
+        for column in ("P-256", "RSA-2048")
+    ),
+]
+
+SMM_STUDY = (
+    'Sutherland, Coull and Ferguson, "On the Creation of a Secure Key Enclave via the Use of '
+    'Memory Isolation in Systems Management Mode"'
+)
+TPM_STUDY = '"Performance Measurement Of SSL/TLS Using Trusted Platform Module"'
+# What a study measured, its figure, and the table, row and column of ours.
+SMM_FIGURES = [
+    ("`getpid`", "0.4 µs", "crossings", "getpid", ""),
+    ("open and close", "3 µs", "crossings", "open and close", ""),
+    ("an empty SMI", "448 µs", "guest-crossings", "empty SMI", ""),
+    ("a signature", "878 µs", "guest-crossings", "P-256 signature, smm", ""),
+    ("SMM, requests/s at 1 KiB", "about 0.5", "guest-pages", "smm", "TLS 1.2, 1 KiB"),
+    ("SMM, requests/s at 1 MiB", "about 0.9", "guest-pages", "smm", "TLS 1.2, 1024 KiB"),
+]
+TPM_FIGURES = [
+    ("RSA-2048 signatures/s", "0.090: 178 against 1,969", "speed", "tpm", "rsa2048"),
+    ("256-bit ECDH/s", "0.0094: 27.8 against 2,947", "speed", "tpm", "ecdhp256"),
+    ("connections/s, 101 B", "0.017: 1.5 against 88.2", "s_time", "tpm", "101 B"),
+    ("the same, resumed", "0.039: 18 against 458", "s_time", "tpm", "101 B, resumed"),
+    ("connections/s, 100 MB", "0.085: 1.23 against 14.5", "s_time", "tpm", "100 MB"),
+]
+
+METHOD = """\
+- Rounds are interleaved: each runs every row once, in the opposite order to the last, with freshly
+  started servers. A timed loop lasts {seconds:g} s after a warm-up; twice that for handshakes, a
+  quarter for crossings, and at least 1 s for `openssl`'s own commands.
+- A ratio is taken within a round. Tables give the median and, in brackets, the lowest and highest.
+  A single round has no brackets and is only a rough guide.
+- A figure is dropped unless keyd's counters, swtpm's log and the SMM driver's counts, wherever the
+  row has them, account for every operation. `inproc` and a TPM named by `--tcti` have no counter:
+  their key file opens under that backend alone, but their `openssl speed` figures are unproven.
+- `ipc+tpm` and `ipc+smm` are those backends behind `keyd`.
+- Emulated figures show the cost of the software around a holder, and nothing about hardware. swtpm
+  logs every command, which slows all of its rows. Guest figures compare only with the same guest.\
+"""
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _ratio(ratio: Spread) -> str:
+    median, low, high = (f"{value:.{3 if ratio.median < 0.1 else 2}f}" for value in ratio)
+    return f"**{median}**" + (f" ({low}-{high})" if ratio.low != ratio.high else "")
+
+
+def _grid(heading: list[str], rows: list[list[str]]) -> str:
+    lines = [heading, ["---"] * len(heading), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _label(run: Run, row: str) -> str:
+    uses_tpm = "tpm" in row.lower() or row == BARE_TPM
+    return f"{row} (emulated)" if uses_tpm and run.emulated_tpm else row
+
+
+def _entry(table: Table, row: str, column: str, figure: str) -> str:
+    if not (values := table.values(row, column, figure)):
+        return "failed" if table.cell(row, column).error else "-"
+    ratio = table.ratio(row, column, figure) if row != table.baseline else None
+    value = _number(statistics.median(values))
+    return f"{_ratio(ratio)}, {value}" if ratio else value
+
+
+def _distribution(table: Table, row: str) -> list[str]:
+    figures = [table.values(row, "", f"p{percent}_us") for percent in (0, 25, 50, 75, 100)]
+    if not figures[0]:
+        return ["failed"] * len(figures)
+    quartiles = map(statistics.median, figures[1:-1])
+    return [_number(value) for value in (min(figures[0]), *quartiles, max(figures[-1]))]
+
+
+def _section(run: Run, table: Table, out: Path) -> list[str]:
+    rounds = max(len(cell.samples) for cell in table.cells)
+    counters = {name for cell in table.cells for each in cell.samples for name in each.counted}
+    proof = f" Checked against the counts of {' and '.join(sorted(counters))}." if counters else ""
+    blocks = [f"## {table.title}", f"{table.method} Rounds: {rounds}.{proof}"]
+    if table.baseline is None:
+        rows = [[_label(run, row), *_distribution(table, row)] for row in table.rows()]
+        return [*blocks, _grid(["µs", "min", "25%", "median", "75%", "max"], rows)]
+    shown = [(figure, column) for figure in table.units for column in table.columns()]
+    several = len(table.units) > 1
+    heading = [
+        f"{column}, {table.units[figure]}" if several else column for figure, column in shown
+    ]
+    rows = [
+        [_label(run, row), *(_entry(table, row, column, figure) for figure, column in shown)]
+        for row in table.rows()
+    ]
+    first = next(iter(table.units))
+    blocks.append(_grid(["" if several else table.units[first], *heading], rows))
+    if svg := plot.bars(table, first, lambda row: _label(run, row)):
+        (out / f"performance-{table.name}.svg").write_text(svg)
+        blocks.append(f"![{table.title}](performance-{table.name}.svg)")
+    return blocks
+
+
+def targets(run: Run) -> str:
+    tables = {table.name: table for table in run.tables}
+    rows = []
+    for what, goal, name, row, column, to, figure in TARGETS:
+        ratio = tables[name].ratio(row, column, figure, to) if name in tables else None
+        is_cost = figure == "cpu_us"
+        outcome = ["-", "not measured"]
+        if ratio:
+            met = ratio.median <= goal if is_cost else ratio.median >= goal
+            close = ", within the spread" if ratio.low < goal < ratio.high else ""
+            outcome = [_ratio(ratio), ("met" if met else "missed") + close]
+        bound = f"{goal:.2f} or {'less' if is_cost else 'more'}"
+        rows.append([_label(run, what), to, bound, *outcome])
+    return _grid(["", "Against", "Target", "Measured", ""], rows)
+
+
+def _study(run: Run, figures: list[tuple[str, str, str, str, str]], ours: str) -> str:
+    tables = {table.name: table for table in run.tables}
+    rows = []
+    for what, theirs, name, row, column in figures:
+        entry = "not measured"
+        if (table := tables.get(name)) and table.cell(row, column).samples:
+            entry = _entry(table, row, column, "rate" if table.baseline else "p50_us")
+            entry += "/s" if table.baseline else " µs"
+            entry += " (QEMU, emulated)" if name.startswith("guest") else ""
+        rows.append([what, theirs, entry])
+    return _grid(["", "The study", ours], rows)
+
+
+def write(run: Run, out: Path) -> None:
+    data = asdict(run) | {"size": run.size.name}
+    (out / "performance.json").write_text(json.dumps(data, indent=1) + "\n")
+    missing = [*run.not_measured, *(f"{failure}: **failed**." for failure in run.failures())]
+    blocks = [
+        "# Performance",
+        f"Written by `scripts/bench {run.size.name}` on {run.machine}. Bold figures are ratios, to "
+        "an ordinary key file unless the table starts with another row. The figure itself follows.",
+        "## Targets",
+        targets(run),
+        "## Method",
+        METHOD.format(seconds=run.size.seconds),
+        *(block for table in run.tables for block in _section(run, table, out)),
+        "## The studies",
+        f"{SMM_STUDY}, on real machines of the Core 2's age:",
+        _study(run, SMM_FIGURES, "Here"),
+        f"{TPM_STUDY}, an AMD firmware TPM against the processor:",
+        _study(run, TPM_FIGURES, "Here (swtpm, emulated)" if run.emulated_tpm else "Here"),
+        "## Not measured in this run",
+        "\n".join(f"- {line}" for line in missing),
+    ]
+    (out / "performance.md").write_text("\n\n".join(blocks) + "\n")

@@ -1,0 +1,172 @@
+"""A private installation with its keys and holders, and one timed run against it."""
+
+import json
+import os
+import re
+import statistics
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import nginx_setup
+import swtpm_setup
+from processes import BenchError, Command, Environment, cpu_seconds, descendants, run, started
+from results import Sample
+
+ORDINARY = "ordinary key"
+KEY_TYPES = {"P-256": "p256", "RSA-2048": "rsa2048"}
+NEW_KEY = {"p256": ["ec", "-pkeyopt", "group:P-256"], "rsa2048": ["rsa:2048"]}
+GUEST_TIMEOUT_MS = 300_000
+
+
+@dataclass(frozen=True)
+class Size:
+    name: str
+    rounds: int
+    # For the tables that have many cells.
+    few_rounds: int
+    seconds: float
+    # No round starts later than this many seconds into the run.
+    budget: float = float("inf")
+
+
+@dataclass
+class Holder:
+    """How an application reaches a key, and the counters of whatever does the work."""
+
+    key: str = ""
+    env: Environment = field(default_factory=dict)
+    counters: dict[str, Callable[[], int]] = field(default_factory=dict)
+
+    def counts(self) -> dict[str, int]:
+        return {name: read() for name, read in self.counters.items()}
+
+    def prove(self, before: dict[str, int], least: int) -> dict[str, int]:
+        moved = {name: count - before[name] for name, count in self.counts().items()}
+        if least < 1 or any(count < least for count in moved.values()):
+            raise BenchError(f"{least} operations were timed, but the counters moved by {moved}")
+        return moved
+
+
+class Rig:
+    def __init__(
+        self, prefix: Path, programs: Path, folder: Path, size: Size, tcti: str | None, guest: bool
+    ) -> None:
+        self.prefix, self.programs, self.folder = prefix, programs, folder
+        self.size, self.guest = size, guest
+        self.swtpm = None if tcti else folder / "swtpm"
+        self.tcti = tcti or swtpm_setup.tcti(folder / "swtpm")
+        self.config = folder / "openssl.cnf"
+        self.backends = ["inproc", "ipc", *(["smm", "ipc+smm"] if guest else ["tpm", "ipc+tpm"])]
+        allow = ["--allow", nginx_setup.WORKER_USER] if nginx_setup.WORKER_USER else []
+        run(prefix / "bin/keyward", "init", folder, "--tcti", self.tcti, *allow)
+        if guest:
+            self._set("openssl.cnf", "timeout_ms", GUEST_TIMEOUT_MS)
+
+    def keyward(self, *arguments: object) -> str:
+        return run(self.prefix / "bin/keyward", *arguments, "--config", self.config)
+
+    def _set(self, file: str, name: str, value: object) -> None:
+        text = re.sub(rf"(?m)^{name}\s*=.*\n", "", (self.folder / file).read_text())
+        (self.folder / file).write_text(f"{text}{name} = {value}\n")
+
+    def certificate(self, key_type: str) -> Path:
+        return self.ordinary_key(key_type).with_suffix(".crt")
+
+    def ordinary_key(self, key_type: str) -> Path:
+        key = self.folder / f"{key_type}.pem"
+        if not key.exists():
+            files = ["-noenc", "-keyout", key, "-out", key.with_suffix(".crt")]
+            request = ["req", "-x509", "-subj", "/CN=localhost", "-newkey", *NEW_KEY[key_type]]
+            run("openssl", *request, *files)
+        return key
+
+    def _keyd_operations(self) -> int:
+        return sum(json.loads(self.keyward("stats", "--json"))["operations"].values())
+
+    def driver_counts(self) -> list[int]:
+        """Interrupts, and operations."""
+        return [int(word) for word in run(self.programs / "bare_smm").split()]
+
+    @contextmanager
+    def tpm(self) -> Iterator[Holder]:
+        """A swtpm is started afresh, so that no run inherits another's objects or log."""
+        if (folder := self.swtpm) is None:
+            yield Holder()
+            return
+        folder.mkdir(exist_ok=True)
+        (folder / "log").unlink(missing_ok=True)
+        with started(swtpm_setup.command(folder)) as swtpm:
+            swtpm.wait_until(lambda: swtpm_setup.listens(folder))
+            yield Holder(counters={"swtpm": lambda: swtpm_setup.private_operations(folder).total()})
+
+    @contextmanager
+    def holder(self, pairing: str, key_type: str | None = None) -> Iterator[Holder]:
+        """Starts what "BACKEND" or "ipc+BACKEND" needs. Without a key, in all-keys mode."""
+        if pairing == ORDINARY:
+            yield Holder(str(self.ordinary_key(key_type)) if key_type else "")
+            return
+        backend, _, behind_keyd = pairing.partition("+")
+        config = "openssl.cnf" if key_type else "all-keys.cnf"
+        for file in {"openssl.cnf", config}:
+            self._set(file, "backend", backend)
+        with ExitStack() as running:
+            holder = running.enter_context(self.tpm()) if "tpm" in pairing else Holder()
+            holder.env["OPENSSL_CONF"] = str(self.folder / config)
+            if "smm" in pairing:
+                holder.counters["the SMM driver"] = lambda: self.driver_counts()[1]
+            if backend == "ipc":
+                self._set("keyd.conf", "backend", behind_keyd or "inproc")
+                program = self.prefix / "libexec/keyward/keyd"
+                command = [program, "--config", self.folder / "keyd.conf"]
+                keyd = running.enter_context(started(command))
+                keyd.wait_until(lambda: "listening on" in keyd.log.read_text())
+                holder.counters["keyd"] = self._keyd_operations
+            if key_type:
+                # With one slot, the file is of no use to any other holder.
+                key = self.folder / f"{key_type}.{pairing}.key"
+                if not key.exists():
+                    self.keyward("import", self.ordinary_key(key_type), "--out", key)
+                holder.key = str(key)
+            yield holder
+
+    def time(
+        self,
+        holder: Holder,
+        program: str,
+        *arguments: object,
+        clients: int = 1,
+        env: Environment | None = None,
+        stretch: float = 1,
+    ) -> Sample:
+        """Runs copies of a program that uses bench/measure.c, all at the same moment."""
+        command: Command = [self.programs / program, self.size.seconds * stretch, *arguments]
+        with ExitStack() as running:
+            children = [
+                running.enter_context(started(command, env, piped=True)) for _ in range(clients)
+            ]
+            for child in children:
+                child.read_line()
+            counts = holder.counts()
+            driver = self.driver_counts() if self.guest else None
+            servers = descendants(os.getpid()) - {child.process.pid for child in children}
+            cpu_before = cpu_seconds(servers)
+            for child in children:
+                child.start_clock()
+            lines = [child.read_line() for child in children]
+            cpu = sum(now - cpu_before[pid] for pid, now in cpu_seconds(servers).items())
+            for child in children:
+                child.finish()
+        outputs = [[int(word) for word in line.split()] for line in lines]
+        count = sum(output[0] for output in outputs)
+        times = sorted(nanoseconds / 1000 for output in outputs for nanoseconds in output[2:])
+        figures = {
+            "rate": count / statistics.mean(output[1] for output in outputs) * 1e9,
+            "cpu_us": cpu / count * 1e6,
+        }
+        for percent in (0, 25, 50, 75, 99, 100):
+            figures[f"p{percent}_us"] = times[min(len(times) * percent // 100, len(times) - 1)]
+        if driver and (interrupts := self.driver_counts()[0] - driver[0]):
+            figures["per_smi"] = count / interrupts
+        return Sample(figures, count, holder.prove(counts, count))

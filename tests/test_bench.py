@@ -1,0 +1,38 @@
+"""scripts/bench measures what it says, and reports what it could not."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+from harness.product import BUILD, REPOSITORY, run
+
+pytestmark = pytest.mark.unsanitized
+
+
+def bench(out, parts, *options, status=0):
+    command = [REPOSITORY / "scripts/bench", "smoke", "--build", BUILD, "--out", out]
+    run(*command, "--only", parts, *options, status=status, timeout=600)
+    tables = json.loads((out / "performance.json").read_text())["tables"]
+    return [cell for table in tables for cell in table["cells"]]
+
+
+def test_every_figure_is_backed_by_its_holders_counts(tmp_path):
+    cells = bench(tmp_path, "signing,crossings")
+    holders = {"ipc": {"keyd"}, "tpm": {"swtpm"}, "ipc+tpm": {"keyd", "swtpm"}}
+    holders["bare Esys_Sign"] = {"swtpm"}
+    assert {cell["row"] for cell in cells} > set(holders)
+    for cell in cells:
+        [sample] = cell["samples"]
+        assert sample["counted"] == dict.fromkeys(
+            holders.get(cell["row"], ()), sample["operations"]
+        )
+    report = (tmp_path / "performance.md").read_text()
+    assert "| tpm (emulated) |" in report
+    assert "--only handshakes" in report.partition("## Not measured")[2]
+    ElementTree.parse(tmp_path / "performance-signing.svg")
+
+
+def test_a_missing_tpm_fails_its_own_row_and_no_other(tmp_path):
+    cells = bench(tmp_path, "crossings", "--tcti", f"swtpm:path={tmp_path}/absent", status=1)
+    assert [cell["row"] for cell in cells if not cell["samples"]] == ["empty TPM command"]
+    assert "empty TPM command: **failed**" in (tmp_path / "performance.md").read_text()
