@@ -15,14 +15,14 @@ from pathlib import Path
 import key_parts
 import report
 import server_parts
-from processes import adopt_orphans, run
+from processes import adopt_orphans, run, started
 from results import FAILURES, Plan, Table
 from rig import Rig, Size
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SIZES = {
     "smoke": Size("smoke", rounds=1, few_rounds=1, seconds=0.02),
-    "quick": Size("quick", rounds=5, few_rounds=1, seconds=0.35, budget=185),
+    "quick": Size("quick", rounds=5, few_rounds=1, seconds=0.35, budget=215),
     "full": Size("full", rounds=9, few_rounds=3, seconds=2),
 }
 GUEST = "guest"
@@ -30,6 +30,7 @@ GUEST = "guest"
 PARTS: dict[str, tuple[Callable[[Rig], Plan] | None, str]] = {
     "signing": (key_parts.signing, "Signing rates"),
     "handshakes": (server_parts.handshakes, "nginx's handshakes"),
+    "tpm2": (server_parts.tpm2_openssl, "nginx with tpm2-openssl"),
     "async": (key_parts.async_jobs, "Async jobs"),
     "scaling": (key_parts.scaling, "keyd with two clients"),
     "speed": (key_parts.speed, "`openssl speed` for each algorithm"),
@@ -58,6 +59,7 @@ def _parse() -> argparse.Namespace:
         parser.add_argument(name, type=Path, required=True)
     parser.add_argument("--only", type=_parts)
     parser.add_argument("--tcti")
+    parser.add_argument("--spent", type=int, default=0, help="seconds that building took")
     parser.add_argument("--in-guest", action="store_true")
     return parser.parse_args()
 
@@ -80,7 +82,8 @@ def _guest_tables(rig: Rig) -> list[Table]:
     folder.mkdir()
     print("guest: booting and measuring, which takes some minutes", file=sys.stderr)
     home = {name: os.environ[name] for name in ("HOME", "XDG_CACHE_HOME") if name in os.environ}
-    run("env", "-C", folder, *command, "--in-guest", env=home, timeout=GUEST_PATIENCE_SECONDS)
+    with started([*command, "--in-guest"], home, cwd=folder, patience=GUEST_PATIENCE_SECONDS) as vm:
+        vm.finish()
     data = json.loads((folder / "performance.json").read_text())
     return [
         replace(table, name=f"guest-{table.name}", title=f"{table.title} (QEMU guest, emulated)")
@@ -111,7 +114,7 @@ def main() -> int:
     options = _parse()
     size = SIZES[options.size]
     usual = [name for name in PARTS if size.name == "full" or name not in ONLY_IN_FULL]
-    deadline = time.monotonic() + size.budget
+    deadline = time.monotonic() + size.budget - options.spent
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.umask(0o022)
     adopt_orphans()

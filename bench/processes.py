@@ -27,14 +27,14 @@ def _environment(extra: Environment | None) -> Environment:
     return {"PATH": os.environ["PATH"], "LC_ALL": "C", "OPENSSL_CONF": os.devnull} | (extra or {})
 
 
-def run(*command: object, env: Environment | None = None, timeout: int = PATIENCE_SECONDS) -> str:
+def run(*command: object, env: Environment | None = None) -> str:
     result = subprocess.run(
         [str(word) for word in command],
         env=_environment(env),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=timeout,
+        timeout=PATIENCE_SECONDS,
         check=False,
     )
     if result.returncode != 0:
@@ -76,7 +76,11 @@ class Child:
 
 @contextmanager
 def started(
-    command: Command, env: Environment | None = None, piped: bool = False, cwd: Path | None = None
+    command: Command,
+    env: Environment | None = None,
+    piped: bool = False,
+    cwd: Path | None = None,
+    patience: int = PATIENCE_SECONDS,
 ) -> Iterator[Child]:
     """Runs a program in a process group of its own, which is killed if it hangs."""
     words = [str(word) for word in command]
@@ -98,7 +102,7 @@ def started(
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 
-        watchdog = threading.Timer(PATIENCE_SECONDS, kill)
+        watchdog = threading.Timer(patience, kill)
         watchdog.daemon = True
         watchdog.start()
         try:

@@ -45,7 +45,7 @@ TARGETS = [
     Target("`ipc`, P-256, 16 async jobs on one thread", 1.00, "async", ASYNC_IPC),
     Target("`ipc`, RSA-2048 rate of two clients", 1.70, "scaling", "2 clients", "ipc", "1 client"),
     Target("`ipc`, nginx CPU per P-256 handshake", 1.05, "handshakes", "ipc", figure="cpu_us"),
-    Target("`ipc+tpm`, nginx P-256 handshakes/s", 1.50, "handshakes", "ipc+tpm", to=TPM2_OPENSSL),
+    Target("`ipc+tpm`, nginx P-256 handshakes/s", 1.50, "tpm2", "ipc+tpm", to=TPM2_OPENSSL),
     *(
         Target(f"`{row}`, {column} signing rate", 0.95, "signing", row, column, BARE_TPM)
         for row in ("tpm", "ipc+tpm")
@@ -121,7 +121,7 @@ def _distribution(table: Table, row: str) -> list[str]:
     figures = [table.values(row, "", f"p{percent}_us") for percent in (0, 25, 50, 75, 100)]
     if not figures[0]:
         return ["failed"] * len(figures)
-    quartiles = map(statistics.median, figures[1:-1])
+    quartiles = [statistics.median(values) for values in figures[1:-1]]
     return [_number(value) for value in (min(figures[0]), *quartiles, max(figures[-1]))]
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from processes import BenchError, reap_orphans
@@ -52,7 +52,7 @@ class Table:
             Cell(**cell | {"samples": [Sample(**sample) for sample in cell["samples"]]})
             for cell in data["cells"]
         ]
-        return Table(**data | {"cells": cells})
+        return replace(Table(**data), cells=cells)
 
     def rows(self) -> list[str]:
         return list(dict.fromkeys(cell.row for cell in self.cells))

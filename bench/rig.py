@@ -92,9 +92,10 @@ class Rig:
     @contextmanager
     def tpm(self) -> Iterator[Holder]:
         """A swtpm is started afresh, so that no run inherits another's objects or log."""
-        if (folder := self.swtpm) is None:
+        if self.swtpm is None:
             yield Holder()
             return
+        folder = self.swtpm
         folder.mkdir(exist_ok=True)
         (folder / "log").unlink(missing_ok=True)
         with started(swtpm_setup.command(folder)) as swtpm:

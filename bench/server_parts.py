@@ -29,14 +29,22 @@ def _page(rig: Rig, size: int) -> str:
     return f"/pages/{size}"
 
 
-def _nginx(rig: Rig, name: str, key_type: str, version: str, size: int, stretch: float) -> Sample:
+def _nginx(
+    rig: Rig,
+    name: str,
+    key_type: str,
+    version: str,
+    size: int,
+    stretch: float,
+    workers: int = WORKERS,
+) -> Sample:
     with any_holder(rig, name, key_type) as holder, nginx_setup.reserve_port() as reserved:
         port = reserved.getsockname()[1]
         pages = f"location /pages/ {{ root {rig.folder}; }}"
         files = rig.certificate(key_type), Path(holder.key)
-        config = nginx_setup.write_config(rig.folder, port, *files, WORKERS, pages)
+        config = nginx_setup.write_config(rig.folder, port, *files, workers, pages)
         with started(nginx_setup.command(config), holder.env) as nginx:
-            nginx.wait_until(lambda: len(nginx_setup.ready_workers(nginx.process.pid)) == WORKERS)
+            nginx.wait_until(lambda: len(nginx_setup.ready_workers(nginx.process.pid)) == workers)
             request = port, version, _page(rig, size), size
             try:
                 return rig.time(holder, "fetch", *request, clients=CLIENTS, stretch=stretch)
@@ -56,8 +64,22 @@ def handshakes(rig: Rig) -> Plan:
     table = Table("handshakes", "nginx handshakes", method, ORDINARY, HANDSHAKE_UNITS)
     plan = Plan(table, rig.size.rounds)
     for column, key_type in _key_types(rig).items():
-        for row in (ORDINARY, *rig.backends, TPM2_OPENSSL):
+        for row in (ORDINARY, *rig.backends):
             plan.add(row, column, _nginx, rig, row, key_type, "1.3", SMALL_PAGE, 2)
+    return plan
+
+
+def tpm2_openssl(rig: Rig) -> Plan:
+    method = (
+        f"Full TLS 1.3 handshakes with one nginx worker and the same TPM key. {LOAD} With two "
+        "workers, tpm2-openssl 1.1.1 runs out of room in a TPM that has no resource manager."
+    )
+    units = {"rate": HANDSHAKE_UNITS["rate"]} | HANDSHAKE_UNITS
+    table = Table("tpm2", "keyd against tpm2-openssl", method, TPM2_OPENSSL, units)
+    plan = Plan(table, rig.size.rounds)
+    for column, key_type in _key_types(rig).items():
+        for row in (TPM2_OPENSSL, "ipc+tpm"):
+            plan.add(row, column, _nginx, rig, row, key_type, "1.3", SMALL_PAGE, 2, 1)
     return plan
 
 
