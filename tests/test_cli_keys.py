@@ -108,6 +108,7 @@ def test_show_gives_the_promised_json_fields(site):
     assert show(key) == {
         "version": 1,
         "type": "p384",
+        "policy": {"usage": ["sign", "derive"], "users": None},
         "fingerprint": f"sha256:{hashlib.sha256(public.stdout).hexdigest()}",
         "weakest_holder": holder,
         "slots": [

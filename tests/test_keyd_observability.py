@@ -162,7 +162,7 @@ def test_keyd_serves_on_and_counts_the_lines_that_a_full_disk_loses(site):
     with Client(site.socket) as client:
         check_serves(client, key)
     assert site.stats()["audit"]["lost"] == lost + 2
-    assert "cannot write to the audit log" in site.keyd.output()
+    assert "a line of the audit log was lost" in site.keyd.output()
 
 
 def test_keyd_tells_systemd_when_it_is_ready_and_when_it_stops(site):
