@@ -53,7 +53,10 @@ def scaling(rig: Rig) -> Plan:
 def batching(rig: Rig) -> Plan:
     method = "Eight processes sign. `smm` raises an SMI for each request; `keyd` batches them."
     units = SIGNATURES | {"per_smi": "signatures per SMI"}
-    plan = Plan(Table("batching", "SMM with and without batching", method, "smm", units), 3)
+    plan = Plan(
+        Table("batching", "SMM with and without batching", method, "smm", units),
+        rig.size.few_rounds,
+    )
     for row in ("smm", "ipc+smm"):
         plan.add(row, "P-256", _sign, rig, row, "p256", 8)
     return plan

@@ -112,7 +112,7 @@ def _label(run: Run, row: str) -> str:
 def _entry(table: Table, row: str, column: str, figure: str) -> str:
     if not (values := table.values(row, column, figure)):
         return "failed" if table.cell(row, column).error else "-"
-    ratio = table.ratio(row, column, figure) if row != table.baseline else None
+    ratio = table.ratio(row, column, figure) if table.baseline not in (None, row) else None
     value = _number(statistics.median(values))
     return f"{_ratio(ratio)}, {value}" if ratio else value
 
