@@ -35,10 +35,11 @@ static void print_usage(const kw_keyfile *file, void (*print)(const char *))
 
 static const char *limit_of(const kw_holder *holder)
 {
-    if (strcmp(holder->kind, KW_KIND_ROOT) != 0)
-        return "only through keyd, and not against a user who can reach the device";
-    return strcmp(holder->role, KW_ROLE_KEYD) == 0 ? NULL
-                                                   : "only against those who cannot read that root";
+    if (strcmp(kw_holder_name(holder), KW_ROLE_KEYD) == 0)
+        return NULL;
+    return strcmp(holder->kind, KW_KIND_ROOT) == 0
+               ? "only against those who cannot read that root"
+               : "only through keyd, and not against a user who can reach the device";
 }
 
 void kw_report_print_policy(const kw_keyfile *file)
