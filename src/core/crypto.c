@@ -10,6 +10,7 @@
 #include <openssl/provider.h>
 #include <openssl/x509.h>
 #include <pthread.h>
+#include <string.h>
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static OSSL_LIB_CTX *context;
@@ -53,8 +54,11 @@ static bool read_object(kw_span *input, int nid)
     return true;
 }
 
-/* Setting up OpenSSL 3.0's decoders takes far longer than a signature, and these keys need none. */
-static bool decode_common(kw_span der, EVP_PKEY **key)
+/*
+ * Setting up OpenSSL 3.0's decoders takes far longer than a signature, and these keys need none.
+ * NULL if it is another key, or else its algorithm.
+ */
+static const char *read_common(kw_span der, int *curve, kw_span *point)
 {
     kw_span fields;
     kw_span algorithm;
@@ -64,26 +68,33 @@ static bool decode_common(kw_span der, EVP_PKEY **key)
         !kw_der_read(&fields, V_ASN1_SEQUENCE, &algorithm) ||
         !kw_der_read(&fields, V_ASN1_BIT_STRING, &bits) || fields.size != 0 || bits.size < 2 ||
         bits.data[0] != 0)
-        return false;
-    kw_span point = {bits.data + 1, bits.size - 1};
-    if (read_object(&algorithm, NID_X9_62_id_ecPublicKey))
-        return read_object(&algorithm, NID_X9_62_prime256v1) && algorithm.size == 0 &&
-               point.data[0] == POINT_CONVERSION_UNCOMPRESSED &&
-               kw_numbers_to_point_key("EC", NID_X9_62_prime256v1, point, key) == KW_OK;
-    bool is_ed25519 = read_object(&algorithm, NID_ED25519);
-    return (is_ed25519 || read_object(&algorithm, NID_X25519)) && algorithm.size == 0 &&
-           kw_numbers_to_point_key(is_ed25519 ? "ED25519" : "X25519", NID_undef, point, key) ==
-               KW_OK;
+        return NULL;
+    *point = (kw_span){bits.data + 1, bits.size - 1};
+
+    const char *name = NULL;
+    if (read_object(&algorithm, NID_ED25519))
+        name = "ED25519";
+    else if (read_object(&algorithm, NID_X25519))
+        name = "X25519";
+    else if (read_object(&algorithm, NID_X9_62_id_ecPublicKey) &&
+             read_object(&algorithm, NID_X9_62_prime256v1) &&
+             point->data[0] == POINT_CONVERSION_UNCOMPRESSED)
+        name = "EC";
+    *curve = name != NULL && strcmp(name, "EC") == 0 ? NID_X9_62_prime256v1 : NID_undef;
+    return algorithm.size == 0 ? name : NULL;
 }
 
 kw_status kw_crypto_decode_public(kw_span der, EVP_PKEY **key)
 {
     const uint8_t *cursor = der.data;
+    int curve = NID_undef;
+    kw_span point = {0};
+    const char *algorithm = read_common(der, &curve, &point);
 
     *key = NULL;
-    if (decode_common(der, key))
+    if (algorithm != NULL && kw_numbers_to_point_key(algorithm, curve, point, key) == KW_OK)
         return KW_OK;
-    if (der.size > 0 && der.size <= INT_MAX)
+    if (algorithm == NULL && der.size > 0 && der.size <= INT_MAX)
         *key = d2i_PUBKEY_ex(NULL, &cursor, (long)der.size, context, NULL);
     if (*key != NULL && cursor == der.data + der.size)
         return KW_OK;
