@@ -153,6 +153,7 @@ static kw_status run_shared(const char *config)
     }
     kw_service_close(&service);
     kw_settings_free(&settings);
+    kw_crypto_stop();
     return status;
 }
 

@@ -31,6 +31,14 @@ kw_status kw_crypto_start(void)
     return KW_OK;
 }
 
+void kw_crypto_stop(void)
+{
+    OSSL_PROVIDER_unload(provider);
+    OSSL_LIB_CTX_free(context);
+    provider = NULL;
+    context = NULL;
+}
+
 OSSL_LIB_CTX *kw_crypto_context(void)
 {
     return context;
