@@ -87,7 +87,9 @@ class Soak:
 def measure(soak: Soak, operations: int, kills: int) -> bool:
     by_keyd, sizes, keyd_sizes = 0, [], []
     for stretch in range(1, kills + 2):
-        soak.run_until(max(operations * stretch // (kills + 1), soak.counts().right + 100))
+        # By keyd's own count, which misses what it signs between our asking and its death.
+        missing = operations * stretch // (kills + 1) - by_keyd
+        soak.run_until(soak.counts().right + max(missing, 0) + 100)
         sizes.append(size_of(soak.application.pid))
         keyd_sizes.append(size_of(soak.keyd.pid) if os.geteuid() == 0 else Size(0, 0))
         by_keyd += json.loads(soak.keyward("stats", "--json"))["operations"]["sign"]

@@ -118,13 +118,12 @@ static kw_status exchange(kw_connection *connection, const kw_message *request, 
     connection->unanswered++;
     status = kw_channel_flush(channel, deadline);
     /* A keyd that refuses us says why and hangs up, perhaps before we have spoken. */
-    if (status == KW_ERROR_UNAVAILABLE)
-        status = KW_OK;
+    if (status != KW_OK && status != KW_ERROR_UNAVAILABLE)
+        return status;
     /* Replies come in order, so ours is the last. */
-    while (status == KW_OK && connection->unanswered > 0) {
+    do {
         status = kw_channel_receive(channel, deadline, reply);
-        connection->unanswered--;
-    }
+    } while (status == KW_OK && --connection->unanswered > 0);
     return status;
 }
 
