@@ -22,6 +22,7 @@ from harness.keyd_operator import (
     start_audited,
 )
 from harness.product import run
+from harness.site import Site
 from harness.tpm_site import check_signs, signing_error
 from harness.tpm_slot import TpmSlot
 from harness.wire import Client
@@ -207,3 +208,27 @@ def test_an_impostor_on_the_socket_is_refused_and_logged_by_the_application(site
         with impostor.accept()[0] as connection:
             assert connection.recv(4096) == b""
     assert "nobody" in log.read_text()
+
+
+def test_a_tpm_key_cannot_escape_its_fingerprint_by_another_encoding_of_its_point():
+    with Site("ipc+tpm") as site:
+        key = site.genkey("p256")
+        slot, file = TpmSlot.read(key), der.KeyFile.read(key)
+        slot.write(key)
+        check_signs(site, key)
+
+        point = file.public_key[-65:]
+        hybrid = file.public_key[:-65] + bytes([6 | point[-1] & 1]) + point[1:]
+        key.write_bytes(der.pem(replace(file, public_key=hybrid).der()))
+        slot.write(key)
+        assert "does not match its public key" in signing_error(site, key)
+
+
+def test_a_policy_cannot_be_used_to_fill_keyds_memory(ipc_site):
+    def generate(client, repeats):
+        policy = der.sequence(der.text("usage"), der.sequence(*[der.text("sign")] * repeats))
+        return client.call("generate", handle=1, type="p256", policy=policy)
+
+    with Client(ipc_site.socket) as client:
+        assert generate(client, 1)["op"] == "ok"
+        assert generate(client, 2000)["status"] == wire.LIMIT
