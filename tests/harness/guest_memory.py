@@ -19,6 +19,11 @@ class WatchedGuest(Guest):
         self._memory, self._qmp = self.private / "memory", self.private / "qmp"
         self.options = ("--memory-file", self._memory, "--qmp", self._qmp)
 
+    def power_off(self):
+        """QEMU would start the next boot with what the file holds, which real RAM forgets."""
+        super().power_off()
+        self._memory.unlink(missing_ok=True)
+
     def visible_memory(self):
         """Every byte of RAM, as a CPU outside SMM reads it."""
         dump = self.private / "dump"
