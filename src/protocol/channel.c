@@ -130,5 +130,7 @@ void kw_channel_reset(kw_channel *channel)
     kw_buffer_free(&channel->input);
     kw_buffer_free(&channel->output);
     kw_stream_end_tls(&channel->stream);
-    *channel = (kw_channel){.stream = channel->stream};
+    /* The socket is not written, because another thread may be reading it to shut it down. */
+    channel->delivered = 0;
+    channel->sent = 0;
 }
