@@ -51,8 +51,8 @@ def add_servers(nginx, identities, stack):
     return clients
 
 
-@pytest.mark.threads
-@pytest.mark.parametrize("manager", ["bare", "abrmd"])
+# tpm2-abrmd's transport runs threads in GLib, whose locks ThreadSanitizer cannot see.
+@pytest.mark.parametrize("manager", [pytest.param("bare", marks=pytest.mark.threads), "abrmd"])
 @pytest.mark.parametrize("pairing", TPM_PAIRINGS)
 def test_twenty_keys_four_workers_and_reloads_lose_no_handshake_and_leave_no_slot(pairing, manager):
     with web_site(pairing) as site, ExitStack() as stack:
