@@ -11,12 +11,14 @@
 /* A message up to the first size costs no more than its connection does. */
 #define SMALL_MESSAGE 4096
 #define MEDIUM_MESSAGE 65536
+#define LONGEST_BURST_NS 200000
 
 typedef struct session {
     kw_channel *channel;
     kw_exchange exchange;
-    uint64_t version; /* 0 until the client has said hello */
-    size_t charged;   /* bytes of the present message, against the user's account */
+    uint64_t version;    /* 0 until the client has said hello */
+    size_t charged;      /* bytes of the present message, against the user's account */
+    int64_t burst_start; /* when the oldest request arrived whose reply is unsent */
 } session;
 
 static kw_status greet(session *self)
@@ -68,7 +70,7 @@ static void forget_request(session *self)
     self->charged = 0;
 }
 
-static kw_status send_reply(session *self, kw_status status)
+static kw_status queue_reply(session *self, kw_status status)
 {
     kw_exchange *exchange = &self->exchange;
 
@@ -83,10 +85,18 @@ static kw_status send_reply(session *self, kw_status status)
         exchange->reply.data = kw_buffer_span(&exchange->result);
     status = kw_channel_queue(self->channel, &exchange->reply);
     forget_request(self);
-    if (status == KW_OK)
-        status = kw_channel_flush(self->channel, kw_clock_now() + KW_STALL_LIMIT_MS);
-    ERR_clear_error();
+    if (ERR_peek_error() != 0)
+        ERR_clear_error();
     return status;
+}
+
+/* Replies to a burst of quick requests go out together, which wakes the client once. */
+static kw_status send_replies(session *self, bool goes_on)
+{
+    if (goes_on && kw_channel_has_next(self->channel) &&
+        kw_clock_nanoseconds() - self->burst_start < LONGEST_BURST_NS)
+        return KW_OK;
+    return kw_channel_flush(self->channel, kw_clock_now() + KW_STALL_LIMIT_MS);
 }
 
 /* False when the conversation is over. */
@@ -98,16 +108,19 @@ static bool serve_one(session *self)
 
     if (status == KW_ERROR_UNAVAILABLE)
         return false;
+    if (self->channel->output.size == 0)
+        self->burst_start = kw_clock_nanoseconds();
     if (in_step && self->version != 0 && kw_message_is(&exchange->request, "unload")) {
         kw_handles_remove(&exchange->handles, exchange->request.handle);
         forget_request(self);
-        return true;
+        return send_replies(self, true) == KW_OK;
     }
     exchange->reply = kw_message_new("ok");
     exchange->has_key = false;
     if (in_step)
         status = self->version == 0 ? greet(self) : kw_requests_handle(exchange);
-    return send_reply(self, status) == KW_OK && in_step && self->version != 0;
+    bool goes_on = in_step && self->version != 0;
+    return queue_reply(self, status) == KW_OK && send_replies(self, goes_on) == KW_OK && goes_on;
 }
 
 void kw_session_run(kw_service *service, kw_channel *channel, const kw_peer *peer,
@@ -116,6 +129,7 @@ void kw_session_run(kw_service *service, kw_channel *channel, const kw_peer *pee
     session self = {.channel = channel,
                     .exchange = {.service = service, .peer = peer, .handles.account = account}};
 
+    channel->stream.spin.serves = true;
     kw_stats_add(KW_STAT_CONNECTIONS_ACCEPTED, 1);
     while (serve_one(&self))
         continue;

@@ -7,8 +7,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 from harness.app_servers import Haproxy
-from harness.counters import keyd_performs, operations
-from harness.product import PROGRAMS, run, wait_until
+from harness.counters import keyd_performs
+from harness.product import wait_until
 from harness.s_server import s_server
 from harness.site import Site
 from harness.tls import VERSIONS, Client, self_signed
@@ -36,13 +36,6 @@ def test_s_server_serves_in_async_mode(ipc_site):
     with server as port, keyd_performs(ipc_site, sign=2):
         for version in VERSIONS:
             assert Client(port, certificate, version).get().version == version
-
-
-def test_abandoned_jobs_give_back_their_connections_and_more_jobs_than_those_finish(ipc_site):
-    key = ipc_site.genkey("p256")
-    ipc_site.set("timeout_ms", 60_000)
-    assert run(PROGRAMS / "abandon", key, 100, config=ipc_site.config).stdout == "100 100\n"
-    assert operations(ipc_site)["sign"] > 100
 
 
 def async_haproxy(site):

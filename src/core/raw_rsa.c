@@ -4,12 +4,12 @@
 #include "core/raw_rsa.h"
 
 #include "core/crypto.h"
-#include "core/software.h"
 
 #include <openssl/core_names.h>
 #include <openssl/param_build.h>
 #include <openssl/rand.h>
 #include <openssl/rsa.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #define PREMASTER_SIZE 48
@@ -37,24 +37,34 @@ static EVP_PKEY *make_identity_key(const BIGNUM *modulus)
     return key;
 }
 
-static kw_status through_identity_key(const EVP_PKEY *public, const kw_request *request,
-                                      kw_buffer *result)
+static kw_status through_identity_key(const EVP_PKEY *public, kw_rsa_padder *padder,
+                                      const kw_request *request, kw_buffer *result)
 {
     BIGNUM *modulus = NULL;
-    EVP_PKEY *identity = NULL;
 
-    if (EVP_PKEY_get_bn_param(public, OSSL_PKEY_PARAM_RSA_N, &modulus) == 1)
-        identity = make_identity_key(modulus);
-    kw_status status =
-        identity != NULL
-            ? kw_software_operate(identity, kw_key_type_named("rsa"), NULL, request, result)
-            : kw_fail_crypto(KW_ERROR_INTERNAL, "cannot prepare RSA padding");
-    EVP_PKEY_free(identity);
+    if (padder->identity == NULL &&
+        EVP_PKEY_get_bn_param(public, OSSL_PKEY_PARAM_RSA_N, &modulus) == 1) {
+        EVP_PKEY *made = make_identity_key(modulus);
+        EVP_PKEY *none = NULL;
+
+        if (!atomic_compare_exchange_strong(&padder->identity, &none, made))
+            EVP_PKEY_free(made);
+    }
     BN_free(modulus);
-    return status;
+    if (padder->identity == NULL)
+        return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot prepare RSA padding");
+    return kw_software_operate(padder->identity, kw_key_type_named("rsa"), &padder->prepared,
+                               request, result);
 }
 
-kw_status kw_raw_rsa_begin(const EVP_PKEY *public, const kw_request *request, kw_rsa_block *input)
+void kw_rsa_padder_free(kw_rsa_padder *padder)
+{
+    kw_prepared_free(padder->prepared);
+    EVP_PKEY_free(padder->identity);
+}
+
+kw_status kw_raw_rsa_begin(const EVP_PKEY *public, kw_rsa_padder *padder, const kw_request *request,
+                           kw_rsa_block *input)
 {
     /* Decrypting raw with that key checks a ciphertext's range and gives it its full length. */
     kw_request widen = {
@@ -63,8 +73,8 @@ kw_status kw_raw_rsa_begin(const EVP_PKEY *public, const kw_request *request, kw
 
     if (request->padding == KW_PADDING_TLS && request->tls_client_version == 0)
         return kw_fail(KW_ERROR_INVALID, "TLS padding needs the client's version");
-    kw_status status =
-        through_identity_key(public, request->operation == KW_SIGN ? request : &widen, &block);
+    kw_status status = through_identity_key(
+        public, padder, request->operation == KW_SIGN ? request : &widen, &block);
     if (status == KW_OK) {
         memcpy(input->bytes, block.data, block.size);
         input->size = block.size;

@@ -2,7 +2,7 @@
 #ifndef KW_CORE_RAW_RSA_H
 #define KW_CORE_RAW_RSA_H
 
-#include "core/key_type.h"
+#include "core/software.h"
 
 #define KW_RSA_MAX_SIZE (KW_RSA_MAX_BITS / 8)
 
@@ -12,8 +12,17 @@ typedef struct kw_rsa_block {
     size_t size;
 } kw_rsa_block;
 
+/* What pads for one key, kept since making it costs as much as a signature. Starts as {0}. */
+typedef struct kw_rsa_padder {
+    EVP_PKEY *_Atomic identity;
+    kw_prepared *_Atomic prepared;
+} kw_rsa_padder;
+
+void kw_rsa_padder_free(kw_rsa_padder *padder);
+
 /* Turns a request to sign or decrypt into the raw operation's input. */
-kw_status kw_raw_rsa_begin(const EVP_PKEY *public, const kw_request *request, kw_rsa_block *input);
+kw_status kw_raw_rsa_begin(const EVP_PKEY *public, kw_rsa_padder *padder, const kw_request *request,
+                           kw_rsa_block *input);
 
 /* Whether `result` is this key's signature of `input`. Not for decryption: it is not constant-time.
  */

@@ -123,7 +123,7 @@ static kw_prepared *prepare(EVP_PKEY *key, const kw_request *request)
 static kw_status sign_digest(EVP_PKEY *key, kw_prepared *_Atomic *spare, const kw_request *request,
                              uint8_t *output, size_t *size)
 {
-    kw_prepared *prepared = spare != NULL ? atomic_exchange(spare, NULL) : NULL;
+    kw_prepared *prepared = atomic_exchange(spare, NULL);
 
     if (prepared == NULL || !signs_alike(&prepared->like, request)) {
         kw_prepared_free(prepared);
@@ -131,7 +131,7 @@ static kw_status sign_digest(EVP_PKEY *key, kw_prepared *_Atomic *spare, const k
     }
     bool done = prepared != NULL && EVP_PKEY_sign(prepared->context, output, size,
                                                   request->input.data, request->input.size) == 1;
-    kw_prepared_free(done && spare != NULL ? atomic_exchange(spare, prepared) : prepared);
+    kw_prepared_free(done ? atomic_exchange(spare, prepared) : prepared);
     return done ? KW_OK : kw_fail_crypto(KW_ERROR_INVALID, "cannot sign");
 }
 

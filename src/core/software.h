@@ -11,7 +11,6 @@
 typedef struct kw_prepared kw_prepared;
 void kw_prepared_free(kw_prepared *prepared);
 
-/* `spare` may be NULL. */
 kw_status kw_software_operate(EVP_PKEY *key, const kw_key_type *type, kw_prepared *_Atomic *spare,
                               const kw_request *request, kw_buffer *result);
 

@@ -108,6 +108,17 @@ kw_status kw_channel_receive(kw_channel *channel, int64_t deadline, kw_message *
     return kw_message_read((kw_span){channel->input.data + HEADER_SIZE, size}, message);
 }
 
+bool kw_channel_has_next(const kw_channel *channel)
+{
+    size_t size = channel->input.size - channel->delivered;
+    uint32_t header = 0;
+
+    if (size < HEADER_SIZE)
+        return false;
+    memcpy(&header, channel->input.data + channel->delivered, HEADER_SIZE);
+    return size - HEADER_SIZE >= ntohl(header);
+}
+
 void kw_channel_discard(kw_channel *channel)
 {
     kw_buffer *input = &channel->input;

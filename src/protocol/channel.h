@@ -29,6 +29,9 @@ kw_status kw_channel_flush(kw_channel *channel, int64_t deadline);
 kw_status kw_channel_await(kw_channel *channel, int64_t deadline, size_t *size);
 kw_status kw_channel_receive(kw_channel *channel, int64_t deadline, kw_message *message);
 
+/* Whether a whole message has already arrived behind the last received one. */
+bool kw_channel_has_next(const kw_channel *channel);
+
 /* Wipes the last received message, which ends its borrowing. Receiving does this first. */
 void kw_channel_discard(kw_channel *channel);
 

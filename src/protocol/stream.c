@@ -9,18 +9,17 @@
 #include <pthread.h>
 #include <sys/socket.h>
 
-static kw_status wait_for(const kw_stream *stream, short event, int64_t deadline)
+/* Not a blocking recv, which the kernel also wakes whenever the peer reads what we sent. */
+static kw_status sleep_until_ready(int socket, short event, int64_t deadline)
 {
-    struct pollfd state = {.fd = stream->socket, .events = event};
-
-    if (stream->waiter != NULL)
-        return stream->waiter->wait(stream->waiter, stream->socket, event, deadline);
+    struct pollfd state = {.fd = socket, .events = event};
 
     for (;;) {
         int64_t left = deadline - kw_clock_now();
         if (left < 0)
             left = 0;
-        int ready = poll(&state, 1, left > INT_MAX ? INT_MAX : (int)left);
+        int limit = left > INT_MAX ? INT_MAX : (int)left;
+        int ready = poll(&state, 1, deadline == KW_NO_DEADLINE ? -1 : limit);
         if (ready > 0)
             return KW_OK;
         if (ready == 0 && left <= INT_MAX)
@@ -28,6 +27,33 @@ static kw_status wait_for(const kw_stream *stream, short event, int64_t deadline
         if (ready < 0 && errno != EINTR)
             return kw_fail(KW_ERROR_UNAVAILABLE, "%m");
     }
+}
+
+static bool spin_until_readable(int socket, int64_t until)
+{
+    struct pollfd state = {.fd = socket, .events = POLLIN};
+
+    while (poll(&state, 1, 0) != 1) {
+        if (kw_clock_nanoseconds() >= until)
+            return false;
+    }
+    return true;
+}
+
+static kw_status wait_for(kw_stream *stream, short event, int64_t deadline)
+{
+    if (stream->waiter != NULL)
+        return stream->waiter->wait(stream->waiter, stream->socket, event, deadline);
+    if (event != POLLIN || stream->tls != NULL || deadline == 0)
+        return sleep_until_ready(stream->socket, event, deadline);
+
+    int64_t start = kw_clock_nanoseconds();
+    bool spins = kw_spin_is_worthwhile(&stream->spin, start);
+    kw_status status = spins && spin_until_readable(stream->socket, start + KW_SPIN_LIMIT)
+                           ? KW_OK
+                           : sleep_until_ready(stream->socket, event, deadline);
+    kw_spin_learn(&stream->spin, start, kw_clock_nanoseconds(), spins);
+    return status;
 }
 
 static bool is_temporary(ssize_t result)
@@ -89,7 +115,7 @@ static void make_method(void)
 }
 
 /* After a call to libssl that did not finish: waits for what it needs, or says what went wrong. */
-static kw_status resume_tls(const kw_stream *stream, int64_t deadline)
+static kw_status resume_tls(kw_stream *stream, int64_t deadline)
 {
     const BIO *bio = SSL_get_rbio(stream->tls);
     long verdict = SSL_get_verify_result(stream->tls);
@@ -154,7 +180,6 @@ kw_status kw_stream_send(kw_stream *stream, kw_span bytes, int64_t deadline, siz
 kw_status kw_stream_receive(kw_stream *stream, uint8_t *space, size_t room, int64_t deadline,
                             size_t *count)
 {
-    bool blocking = deadline == KW_NO_DEADLINE;
     kw_status status = KW_OK;
 
     if (stream->tls != NULL) {
@@ -163,10 +188,10 @@ kw_status kw_stream_receive(kw_stream *stream, uint8_t *space, size_t room, int6
         return status;
     }
     for (;;) {
-        status = blocking ? KW_OK : wait_for(stream, POLLIN, deadline);
+        status = wait_for(stream, POLLIN, deadline);
         if (status != KW_OK)
             return status;
-        ssize_t result = recv(stream->socket, space, room, blocking ? 0 : MSG_DONTWAIT);
+        ssize_t result = recv(stream->socket, space, room, MSG_DONTWAIT);
         if (result > 0) {
             *count = (size_t)result;
             return KW_OK;

@@ -3,6 +3,7 @@
 #define KW_PROTOCOL_STREAM_H
 
 #include "core/bytes.h"
+#include "protocol/spin.h"
 
 #include <openssl/types.h>
 
@@ -19,6 +20,7 @@ typedef struct kw_stream {
     int socket;
     SSL *tls;
     kw_waiter *waiter; /* may be NULL */
+    kw_spin spin;
 } kw_stream;
 
 /*

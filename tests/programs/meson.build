@@ -10,9 +10,10 @@ script = static_library(
   dependencies: libcrypto,
 )
 
-foreach name : ['abandon', 'operate', 'share']
+foreach name : ['operate', 'share']
   executable(name, name + '.c', link_with: script, dependencies: [libcrypto, threads])
 endforeach
+executable('async_steps', 'async_steps.c', 'jobs.c', dependencies: [libcrypto, threads])
 
 # Not an application: it speaks to the SMM driver without Keyward's backend.
 if with_smm

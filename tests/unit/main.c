@@ -19,6 +19,7 @@ int main(void)
     add_log_tests(tests);
     add_message_tests(tests);
     add_round_trip_tests(tests);
+    add_spin_tests(tests);
 #ifdef KW_WITH_SMM
     add_smm_handler_tests(tests);
 #endif

@@ -6,6 +6,7 @@ unit_sources = files(
   'test_log.c',
   'test_message.c',
   'test_round_trips.c',
+  'test_spin.c',
 )
 unit_dependencies = [backends_dep, check]
 if with_smm

@@ -10,6 +10,8 @@
 
 /* Behind a load balancer, the next connection may reach a replica that is alive. */
 #define NEW_CONNECTIONS 3
+/* So that a full queue of requests fits in the socket's buffer. */
+#define LARGEST_POST 2048
 
 static bool is_open(const kw_connection *connection)
 {
@@ -26,11 +28,22 @@ void kw_connection_disown(kw_connection *connection)
         close(connection->channel.stream.socket);
     connection->channel.stream.socket = -1;
     connection->greeted = false;
+    connection->ticket_count = 0;
     connection->unanswered = 0;
+}
+
+static void settle_first(kw_connection *connection, const kw_message *reply)
+{
+    kw_ticket_settle(connection->tickets[0], reply);
+    connection->ticket_count--;
+    for (unsigned i = 0; i < connection->ticket_count; i++)
+        connection->tickets[i] = connection->tickets[i + 1];
 }
 
 void kw_connection_close(kw_connection *connection)
 {
+    while (connection->ticket_count > 0)
+        settle_first(connection, NULL);
     kw_channel_reset(&connection->channel);
     kw_connection_disown(connection);
 }
@@ -107,6 +120,19 @@ static kw_status start_private(kw_connection *connection, const kw_launcher *lau
     return status;
 }
 
+static kw_status settle_tickets(kw_connection *connection, int64_t deadline)
+{
+    kw_status status = KW_OK;
+    kw_message reply;
+
+    while (status == KW_OK && connection->ticket_count > 0) {
+        status = kw_channel_receive(&connection->channel, deadline, &reply);
+        if (status == KW_OK)
+            settle_first(connection, &reply);
+    }
+    return status;
+}
+
 static kw_status exchange(kw_connection *connection, const kw_message *request, int64_t deadline,
                           kw_message *reply)
 {
@@ -120,10 +146,12 @@ static kw_status exchange(kw_connection *connection, const kw_message *request, 
     /* A keyd that refuses us says why and hangs up, perhaps before we have spoken. */
     if (status != KW_OK && status != KW_ERROR_UNAVAILABLE)
         return status;
-    /* Replies come in order, so ours is the last. */
-    do {
+    /* Ours is the last reply. */
+    status = settle_tickets(connection, deadline);
+    while (status == KW_OK && connection->unanswered > 0) {
         status = kw_channel_receive(channel, deadline, reply);
-    } while (status == KW_OK && --connection->unanswered > 0);
+        connection->unanswered -= status == KW_OK;
+    }
     return status;
 }
 
@@ -174,6 +202,40 @@ kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpo
     if (status != KW_OK)
         kw_connection_close(connection);
     return status == KW_ERROR_UNAVAILABLE ? kw_endpoint_unreachable(endpoint) : status;
+}
+
+bool kw_connection_can_post(const kw_connection *connection, const kw_message *request)
+{
+    /* Replies that TLS has read ahead would not make the socket readable. */
+    return connection->greeted && connection->channel.stream.tls == NULL &&
+           connection->unanswered == 0 && connection->ticket_count < KW_TICKET_LIMIT &&
+           request->data.size + request->label.size <= LARGEST_POST;
+}
+
+unsigned kw_connection_waiting(const kw_connection *connection)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < connection->ticket_count; i++)
+        count += !kw_ticket_is_abandoned(connection->tickets[i]);
+    return count;
+}
+
+void kw_connection_post(kw_connection *connection, const kw_message *request, kw_ticket *ticket)
+{
+    kw_ticket_hold(ticket);
+    connection->tickets[connection->ticket_count++] = ticket;
+    if (!is_open(connection) || kw_channel_queue(&connection->channel, request) != KW_OK ||
+        kw_channel_flush(&connection->channel, 0) != KW_OK)
+        kw_connection_close(connection);
+}
+
+void kw_connection_deliver(kw_connection *connection)
+{
+    kw_status status = is_open(connection) ? settle_tickets(connection, 0) : KW_ERROR_UNAVAILABLE;
+
+    if (status != KW_OK && status != KW_ERROR_TIMEOUT)
+        kw_connection_close(connection);
 }
 
 void kw_connection_unload(kw_connection *connection, kw_span handles)

@@ -3,7 +3,10 @@
 #define KW_BACKENDS_IPC_CONNECTION_H
 
 #include "backends/ipc/endpoint.h"
+#include "backends/ipc/ticket.h"
 #include "protocol/channel.h"
+
+#define KW_TICKET_LIMIT 16
 
 /* Starts as KW_CONNECTION_CLOSED. */
 typedef struct kw_connection {
@@ -13,6 +16,9 @@ typedef struct kw_connection {
     dev_t device;
     ino_t inode;
     bool greeted;
+    /* Replies come in order: first those for the tickets, and then the unanswered calls'. */
+    kw_ticket *tickets[KW_TICKET_LIMIT];
+    unsigned ticket_count;
     unsigned unanswered; /* more than 0 between calls only after an async job was abandoned */
 } kw_connection;
 
@@ -24,6 +30,16 @@ typedef struct kw_connection {
  */
 kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpoint,
                              const kw_message *request, int64_t deadline, kw_message *reply);
+
+/* Whether this request can be sent without waiting, and its reply left to a ticket. */
+bool kw_connection_can_post(const kw_connection *connection, const kw_message *request);
+
+/* How many jobs are waiting for a posted request's reply. */
+unsigned kw_connection_waiting(const kw_connection *connection);
+
+/* Neither waits. If the connection fails, its tickets are settled with no reply. */
+void kw_connection_post(kw_connection *connection, const kw_message *request, kw_ticket *ticket);
+void kw_connection_deliver(kw_connection *connection);
 
 /* Tells keyd to drop handles, an array of uint64_t. What cannot go now goes with the next call. */
 void kw_connection_unload(kw_connection *connection, kw_span handles);

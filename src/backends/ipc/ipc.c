@@ -298,8 +298,8 @@ static kw_status call_with_key(ipc_key *key, kw_message *request, kw_turn *turn)
     if (tied && turn->job.pool != NULL && client->endpoint.tls == NULL && ++key->uses_in_jobs == 2)
         borrow(turn, key);
     request->handle = key->handle;
-    status =
-        (key->connections & turn->lease.bit) != 0 ? kw_turn_call(turn, request) : KW_ERROR_STALE;
+    status = (key->connections & turn->lease.bit) != 0 ? kw_turn_call_last(turn, request)
+                                                       : KW_ERROR_STALE;
     for (int tries = 0; status == KW_ERROR_STALE && tries < PRESENTATIONS; tries++) {
         status = present_again(turn, key);
         if (status == KW_OK)

@@ -13,10 +13,11 @@
 
 /* What a wait context holds for us, from its first pause to its end. */
 typedef struct wake_up {
-    int events; /* an epoll set of the timer and, during a pause, the socket */
+    int events; /* an epoll set of the timer, the ticket's bell and, during a pause, the socket */
     int timer;
-    pid_t paused_in; /* 0 unless the job is paused; a forked child has none of our connections */
-    kw_job job;      /* a copy, during a pause; without a lease if it is waiting for one */
+    kw_ticket *ticket; /* may be NULL */
+    pid_t paused_in;   /* 0 unless the job is paused; a forked child has none of our connections */
+    kw_job job;        /* a copy, during a pause; without a lease if it is waiting for one */
 } wake_up;
 
 /* Whether the latest job to look for a connection again found none. */
@@ -30,6 +31,7 @@ static void free_wake_up(wake_up *self)
         close(self->events);
     if (self->timer >= 0)
         close(self->timer);
+    kw_ticket_release(self->ticket);
     free(self);
 }
 
@@ -50,6 +52,18 @@ static void end_with_context([[maybe_unused]] ASYNC_WAIT_CTX *context,
     free_wake_up(self);
 }
 
+static bool watch(const wake_up *self, int descriptor, uint32_t event)
+{
+    return epoll_ctl(self->events, EPOLL_CTL_ADD, descriptor,
+                     &(struct epoll_event){.events = event}) == 0;
+}
+
+static bool add_ticket(wake_up *self)
+{
+    self->ticket = kw_ticket_new();
+    return self->ticket != NULL && watch(self, self->ticket->bell, EPOLLIN);
+}
+
 /* Only ever just before a pause: HAProxy aborts over a descriptor that no pause has shown it. */
 static wake_up *get_wake_up(void)
 {
@@ -64,8 +78,7 @@ static wake_up *get_wake_up(void)
         return NULL;
     *self = (wake_up){.events = epoll_create1(EPOLL_CLOEXEC),
                       .timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
-    if (epoll_ctl(self->events, EPOLL_CTL_ADD, self->timer,
-                  &(struct epoll_event){.events = EPOLLIN}) == 0 &&
+    if (watch(self, self->timer, EPOLLIN) && add_ticket(self) &&
         ASYNC_WAIT_CTX_set_wait_fd(context, &ours, self->events, self, end_with_context) == 1)
         return self;
     free_wake_up(self);
@@ -84,11 +97,9 @@ static void arm(const wake_up *self, int64_t time)
 /* Pauses until `socket`, which may be -1, is ready, or until `time`. Or for no reason. */
 static kw_status pause_once(const kw_job *job, int socket, short event, int64_t time)
 {
-    struct epoll_event wanted = {.events = event == POLLIN ? EPOLLIN : EPOLLOUT};
     wake_up *self = get_wake_up();
 
-    if (self == NULL ||
-        (socket >= 0 && epoll_ctl(self->events, EPOLL_CTL_ADD, socket, &wanted) != 0))
+    if (self == NULL || (socket >= 0 && !watch(self, socket, event == POLLIN ? EPOLLIN : EPOLLOUT)))
         return kw_fail(KW_ERROR_INTERNAL, "cannot set up an async wait: %m");
     arm(self, time);
     self->job = *job;
@@ -138,6 +149,73 @@ bool kw_job_take(kw_job *job, kw_pool *pool, uint64_t candidates, int64_t deadli
         lease->connection->channel.stream.waiter = &job->waiter;
     }
     return taken;
+}
+
+/* Gives the socket to wait on, or -1. */
+static int hand_back(kw_pool *pool, kw_lease lease)
+{
+    int socket = lease.connection->channel.stream.socket;
+
+    kw_pool_return(pool, lease);
+    return socket;
+}
+
+static kw_status await_ticket(const kw_job *job, const kw_ticket *ticket, uint64_t connection,
+                              int socket, int64_t deadline)
+{
+    for (;;) {
+        kw_status status = pause_once(job, socket, POLLIN, deadline);
+        bool late = kw_clock_now() >= deadline;
+        kw_lease lease;
+
+        /* Another thread may have closed the socket since. */
+        if (kw_ticket_is_settled(ticket))
+            return KW_OK;
+        if (status != KW_OK)
+            return status;
+        /* If someone else has the connection, they will deliver. */
+        if (kw_pool_take(job->pool, connection, 0, &lease)) {
+            kw_connection_deliver(lease.connection);
+            late = late && !kw_ticket_is_settled(ticket);
+            if (late)
+                kw_connection_close(lease.connection);
+            socket = hand_back(job->pool, lease);
+        }
+        if (late)
+            return kw_fail(KW_ERROR_TIMEOUT, "timed out");
+        if (kw_ticket_is_settled(ticket))
+            return KW_OK;
+    }
+}
+
+static void drop_ticket(wake_up *self)
+{
+    if (self->ticket != NULL)
+        epoll_ctl(self->events, EPOLL_CTL_DEL, self->ticket->bell, NULL);
+    kw_ticket_release(self->ticket);
+    self->ticket = NULL;
+}
+
+kw_status kw_job_post(kw_job *job, const kw_message *request, int64_t deadline, kw_buffer *reply)
+{
+    kw_lease lease = job->lease;
+    wake_up *self = get_wake_up();
+    kw_status status = self != NULL && (self->ticket != NULL || add_ticket(self))
+                           ? KW_OK
+                           : kw_fail(KW_ERROR_INTERNAL, "cannot set up an async wait: %m");
+
+    kw_job_release(job);
+    job->lease = (kw_lease){0};
+    if (status == KW_OK)
+        kw_connection_post(lease.connection, request, self->ticket);
+    int socket = hand_back(job->pool, lease);
+    if (status == KW_OK)
+        status = await_ticket(job, self->ticket, lease.bit, socket, deadline);
+    if (status == KW_OK)
+        *reply = kw_ticket_collect(self->ticket);
+    else if (self != NULL)
+        drop_ticket(self);
+    return status;
 }
 
 void kw_job_release(kw_job *job)

@@ -1,8 +1,10 @@
 #include "backends/ipc/pool.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/queue.h>
+#include <unistd.h>
 
 /* A thread that waits. Connections are handed to these in turn, so that none of them starves. */
 typedef struct waiter {
@@ -16,6 +18,7 @@ struct kw_pool {
     LIST_ENTRY(kw_pool) link;
     TAILQ_HEAD(, waiter) waiters;
     uint64_t busy;
+    long cores;
     kw_connection connections[KW_POOL_SIZE];
     kw_buffer unloads[KW_POOL_SIZE]; /* handles that wait for a busy connection */
 };
@@ -60,6 +63,8 @@ static void watch_forks(void)
 
 kw_status kw_pool_new(kw_pool **pool)
 {
+    long cores = sysconf(_SC_NPROCESSORS_ONLN);
+
     pthread_once(&watch_once, watch_forks);
     *pool = watching ? calloc(1, sizeof(**pool)) : NULL;
     if (*pool == NULL)
@@ -67,6 +72,7 @@ kw_status kw_pool_new(kw_pool **pool)
     for (int i = 0; i < KW_POOL_SIZE; i++)
         (*pool)->connections[i] = KW_CONNECTION_CLOSED;
     TAILQ_INIT(&(*pool)->waiters);
+    (*pool)->cores = cores > 1 ? cores : 1;
     pthread_mutex_lock(&lock);
     LIST_INSERT_HEAD(&pools, *pool, link);
     pthread_mutex_unlock(&lock);
@@ -87,10 +93,32 @@ void kw_pool_free(kw_pool *pool)
     free(pool);
 }
 
-/* Needs the lock, and a set that is not empty. */
-static kw_lease lend_first(kw_pool *pool, uint64_t connections)
+/*
+ * The first connection on which no job waits. But once there is one at work for each core, another
+ * would only make keyd switch threads, so then the shortest queue, unless that is full.
+ */
+static int choose(const kw_pool *pool, uint64_t idle)
 {
-    int index = __builtin_ctzll(connections);
+    unsigned shortest = UINT_MAX;
+    int best = 0;
+
+    for (long seen = 0; idle != 0 && shortest > 0; idle &= idle - 1, seen++) {
+        int index = __builtin_ctzll(idle);
+
+        if (seen >= pool->cores && shortest < KW_TICKET_LIMIT)
+            break;
+        unsigned waiting = kw_connection_waiting(&pool->connections[index]);
+        if (waiting < shortest) {
+            shortest = waiting;
+            best = index;
+        }
+    }
+    return best;
+}
+
+/* Needs the lock, and an idle connection. */
+static kw_lease lend(kw_pool *pool, int index)
+{
     kw_lease lease = {&pool->connections[index], (uint64_t)1 << index};
 
     pool->busy |= lease.bit;
@@ -118,7 +146,8 @@ bool kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease
     uint64_t idle = candidates & ~pool->busy;
     *lease = (kw_lease){0};
     if (idle != 0 || deadline != 0)
-        *lease = idle != 0 ? lend_first(pool, idle) : wait_in_line(pool, candidates, deadline);
+        *lease =
+            idle != 0 ? lend(pool, choose(pool, idle)) : wait_in_line(pool, candidates, deadline);
     pthread_mutex_unlock(&lock);
     return lease->connection != NULL;
 }
@@ -167,7 +196,7 @@ void kw_pool_unload(kw_pool *pool, uint64_t connections, uint64_t handle)
         pthread_mutex_lock(&lock);
         kw_buffer_append(&pool->unloads[index], (kw_span){(uint8_t *)&handle, sizeof(handle)});
         if ((pool->busy >> index & 1) == 0)
-            lease = lend_first(pool, connections);
+            lease = lend(pool, index);
         pthread_mutex_unlock(&lock);
         if (lease.connection != NULL)
             kw_pool_return(pool, lease);

@@ -20,7 +20,7 @@ typedef struct kw_lease {
 kw_status kw_pool_new(kw_pool **pool);
 void kw_pool_free(kw_pool *pool);
 
-/* Lends the first idle connection in `candidates`, or false if none is by the deadline. */
+/* Lends an idle connection in `candidates`, or false if none is by the deadline. */
 bool kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease);
 
 /* Also wipes the last reply. */

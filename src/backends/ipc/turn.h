@@ -18,11 +18,13 @@ typedef struct kw_client {
 
 typedef struct kw_turn {
     kw_client *client;
+    uint64_t candidates;
     kw_lease lease;
     kw_job job; /* unused outside an async job */
     int timeout_ms;
     int64_t deadline;
-    kw_message reply; /* to the latest call; valid until the next, or the end of the turn */
+    kw_message reply;       /* to the latest call; valid until the next, or the end of the turn */
+    kw_buffer posted_reply; /* what `reply` borrows after kw_turn_call_last */
 } kw_turn;
 
 /* Takes one of `connections`. Follow with kw_turn_end, also after a failure. */
@@ -31,7 +33,13 @@ kw_status kw_turn_begin(kw_client *client, uint64_t connections, kw_turn *turn);
 /* Gives the reply's status. */
 kw_status kw_turn_call(kw_turn *turn, const kw_message *request);
 
-/* The same, with time to make or check the largest key. */
+/*
+ * The same, for what should be the turn's last call. An async job shares the connection while it
+ * waits. After KW_ERROR_STALE the turn has a connection, perhaps another, and can go on.
+ */
+kw_status kw_turn_call_last(kw_turn *turn, const kw_message *request);
+
+/* As kw_turn_call, with time to make or check the largest key. */
 kw_status kw_turn_call_slowly(kw_turn *turn, const kw_message *request);
 
 /* Returns `status`. Accepts a turn that is still {0}. */

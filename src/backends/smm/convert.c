@@ -106,7 +106,7 @@ static kw_status put_ec_request(const EVP_PKEY *public, const kw_request *reques
     return KW_OK;
 }
 
-kw_status kw_smm_put_request(const EVP_PKEY *public, const kw_key_type *type,
+kw_status kw_smm_put_request(const EVP_PKEY *public, kw_rsa_padder *padder, const kw_key_type *type,
                              const kw_request *request, kw_smm_message *message)
 {
     kw_rsa_block block;
@@ -120,7 +120,7 @@ kw_status kw_smm_put_request(const EVP_PKEY *public, const kw_key_type *type,
     if (type->family != KW_FAMILY_RSA)
         return put_bytes(request->input, message);
     message->operation = KW_SMM_RSA;
-    kw_status status = kw_raw_rsa_begin(public, request, &block);
+    kw_status status = kw_raw_rsa_begin(public, padder, request, &block);
     return status == KW_OK ? put_bytes((kw_span){block.bytes, block.size}, message) : status;
 }
 

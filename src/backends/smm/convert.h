@@ -3,7 +3,7 @@
 #define KW_BACKENDS_SMM_CONVERT_H
 
 #include "backends/smm/mailslot.h"
-#include "core/key_type.h"
+#include "core/raw_rsa.h"
 
 /* KW_ERROR_KEY_TYPE, by name, for a type that the driver lacks. */
 kw_status kw_smm_type_of(const kw_key_spec *spec, uint32_t *type);
@@ -12,7 +12,7 @@ kw_status kw_smm_type_of(const kw_key_spec *spec, uint32_t *type);
 kw_status kw_smm_put_key(const EVP_PKEY *key, kw_smm_message *message);
 
 /* Fills in `operation`, `data` and `data_size`. */
-kw_status kw_smm_put_request(const EVP_PKEY *public, const kw_key_type *type,
+kw_status kw_smm_put_request(const EVP_PKEY *public, kw_rsa_padder *padder, const kw_key_type *type,
                              const kw_request *request, kw_smm_message *message);
 
 kw_status kw_smm_take_result(const EVP_PKEY *public, const kw_key_type *type,

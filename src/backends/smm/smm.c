@@ -25,6 +25,7 @@ typedef struct smm_key {
     bool fresh;
     kw_buffer policy;
     bool may_be_volatile;
+    kw_rsa_padder padder;
 } smm_key;
 
 static kw_status submit_alone(kw_smm_message *message, int timeout_ms)
@@ -129,6 +130,7 @@ static void smm_unload(kw_key *key)
 {
     smm_key *self = (smm_key *)key;
 
+    kw_rsa_padder_free(&self->padder);
     EVP_PKEY_free(self->public);
     kw_buffer_free(&self->blob);
     kw_buffer_free(&self->policy);
@@ -283,7 +285,7 @@ static kw_status smm_prove(kw_key *key)
 
 static kw_status smm_operate(kw_key *key, const kw_request *request, kw_buffer *result)
 {
-    const smm_key *self = (smm_key *)key;
+    smm_key *self = (smm_key *)key;
     kw_smm_message *message = NULL;
     uint32_t type = 0;
     kw_status status = kw_smm_type_of(&(kw_key_spec){.type = key->type}, &type);
@@ -291,7 +293,7 @@ static kw_status smm_operate(kw_key *key, const kw_request *request, kw_buffer *
     if (status == KW_OK)
         status = new_message(KW_SMM_SIGN, self, &message);
     if (status == KW_OK)
-        status = kw_smm_put_request(self->public, key->type, request, message);
+        status = kw_smm_put_request(self->public, &self->padder, key->type, request, message);
     if (status == KW_OK)
         status = call(key->backend, message);
     if (status == KW_OK)

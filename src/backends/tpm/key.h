@@ -3,6 +3,7 @@
 #define KW_BACKENDS_TPM_KEY_H
 
 #include "backends/tpm/parent.h"
+#include "core/raw_rsa.h"
 #include "core/tpm_slot.h"
 
 /* Starts with a key file and KW_TPM_NO_OBJECT. The rest is filled in when it is first loaded. */
@@ -14,6 +15,7 @@ typedef struct kw_tpm_key {
     TPM2B_PUBLIC public;
     TPM2B_PRIVATE private;
     bool has_worked;
+    kw_rsa_padder padder; /* the one part that needs no turn */
 } kw_tpm_key;
 
 kw_status kw_tpm_unmarshal(const kw_tpm_slot *contents, TPM2B_PUBLIC *public,

@@ -198,7 +198,7 @@ kw_status kw_tpm_operate(kw_tpm *tpm, kw_tpm_key *key, const kw_request *request
     if (kw_request_is_variant(request))
         return kw_fail(KW_ERROR_UNSUPPORTED, "a TPM cannot make deterministic signatures");
     if (key->file->spec.type->family == KW_FAMILY_RSA) {
-        status = kw_raw_rsa_begin(public, request, &self.block);
+        status = kw_raw_rsa_begin(public, &key->padder, request, &self.block);
         return status == KW_OK ? kw_tpm_run(tpm, run_rsa, &self) : status;
     }
     if (key->file->spec.type->family != KW_FAMILY_EC)

@@ -145,6 +145,7 @@ static void tpm_unload(kw_key *key)
     if (!last)
         return;
     kw_tpm_discard(&self->tpm, &shared->key.object);
+    kw_rsa_padder_free(&shared->key.padder);
     kw_keyfile_free(shared->key.file);
     free(shared);
 }

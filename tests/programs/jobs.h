@@ -1,0 +1,28 @@
+/* Async jobs that each sign a number of their own, and verify the signature. */
+#ifndef KW_TESTS_JOBS_H
+#define KW_TESTS_JOBS_H
+
+#include <openssl/async.h>
+#include <stdbool.h>
+
+#define MOST_JOBS 200
+
+typedef struct job {
+    int number;
+    ASYNC_JOB *paused;
+    ASYNC_WAIT_CTX *wait;
+    int valid;
+} job;
+
+/* Exits if it cannot. */
+void load_key(const char *path);
+
+bool sign_and_verify(int number);
+
+/* True if the job has paused. */
+bool start_job(job *self, int number);
+
+/* Resumes jobs when their descriptors say so, frees them, and counts the valid signatures. */
+int finish_jobs(job *jobs, int count);
+
+#endif

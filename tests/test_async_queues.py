@@ -1,0 +1,122 @@
+"""Async jobs share connections, and each gets its own reply whatever becomes of the others."""
+
+import os
+import subprocess
+import time
+
+import pytest
+from harness.counters import keyd_performs, operations
+from harness.product import PROGRAMS, environment, wait_until
+
+# AddressSanitizer cannot follow OpenSSL from one job's stack to another's.
+pytestmark = pytest.mark.unsanitized
+
+
+class Application:
+    """tests/programs/async_steps.c, which aborts if a job is given a wrong signature."""
+
+    def __init__(self, site, timeout_ms=60_000):
+        key, program = site.genkey("p256"), PROGRAMS / "async_steps"
+        site.set("timeout_ms", timeout_ms)
+        self.process = subprocess.Popen(
+            [program, key],
+            env=environment(program, site.config),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()
+
+    def do(self, step, count):
+        print(step, count, file=self.process.stdin, flush=True)
+        return int(self.process.stdout.readline())
+
+    def completes(self, jobs):
+        self.do("start", jobs)
+        return self.do("finish", jobs) == jobs
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+
+def test_more_jobs_than_connections_are_in_flight_and_none_needs_another_resumed(ipc_site):
+    with Application(ipc_site) as application:
+        assert application.completes(100)
+        before = operations(ipc_site)["sign"]
+        with keyd_performs(ipc_site, sign=100):
+            assert application.do("start", 100) == 100
+            wait_until(lambda: operations(ipc_site)["sign"] == before + 100, "all were sent")
+            assert [application.do("finish", 1) for _ in range(100)] == [1] * 100
+
+
+@pytest.mark.parametrize("connected", [False, True])
+def test_abandoned_jobs_hold_up_nobody_and_leave_no_descriptors(ipc_site, connected):
+    with Application(ipc_site) as application:
+        assert not connected or application.completes(100)
+        for _ in range(3):
+            assert application.do("start", 100) == application.do("abandon", 100)
+        assert application.do("start", 100) == 100
+        assert application.do("block", 1) == 1
+        assert application.do("finish", 100) == 100
+        assert application.completes(200)
+        assert application.descriptors() < 100
+
+
+def test_queued_jobs_finish_after_keyd_restarts_under_them(ipc_site):
+    with Application(ipc_site) as application:
+        assert application.completes(24)
+        ipc_site.keyd.freeze()
+        assert application.do("start", 24) == 24
+        ipc_site.keyd.kill()
+        ipc_site.keyd.start()
+        with keyd_performs(ipc_site, sign=24):
+            assert application.do("finish", 24) == 24
+
+
+def test_queued_jobs_fail_while_keyd_is_down_and_later_ones_work(ipc_site):
+    with Application(ipc_site) as application:
+        assert application.completes(24)
+        ipc_site.keyd.freeze()
+        application.do("start", 24)
+        ipc_site.keyd.kill()
+        assert application.do("finish", 24) == 0
+        ipc_site.keyd.start()
+        assert application.completes(24)
+
+
+def test_queued_jobs_time_out_and_their_late_replies_reach_no_other_job(ipc_site):
+    with Application(ipc_site, timeout_ms=1000) as application:
+        wait_until(lambda: application.completes(24), "jobs work")
+        ipc_site.keyd.freeze()
+        assert application.do("start", 24) == 24
+        assert application.do("finish", 24) == 0
+        ipc_site.keyd.thaw()
+        wait_until(lambda: application.completes(24), "jobs work again")
+
+
+def test_jobs_of_several_threads_each_get_their_own_signature(ipc_site):
+    with Application(ipc_site) as application, keyd_performs(ipc_site, sign=6400):
+        assert application.do("threads", 100) == 6400
+
+
+def test_keyd_sleeps_once_requests_stop(ipc_site):
+    def cpu_time():
+        """By the clock that clock_getcpuclockid() names."""
+        return time.clock_gettime_ns((~ipc_site.keyd.process.pid << 3) | 2)
+
+    with Application(ipc_site) as application:
+        assert application.do("block", 1) == 1
+        before = cpu_time()
+        assert application.do("block", 2000) == 2000
+        assert cpu_time() != before
+        readings = [None]
+        wait_until(
+            lambda: readings.append(cpu_time()) or readings[-20:] == [readings[-1]] * 20,
+            "keyd uses no processor time",
+        )

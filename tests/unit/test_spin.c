@@ -1,0 +1,53 @@
+#include "unit.h"
+
+#include "protocol/spin.h"
+
+#define SHORT (KW_SPIN_LIMIT / 4)
+#define LONG (KW_SPIN_LIMIT * 5)
+
+/* Waits 10,000 times, and counts the spins. */
+static int spins(kw_spin spin, int64_t work, int64_t asleep, int64_t spinning)
+{
+    int64_t now = 0;
+    int count = 0;
+
+    for (int i = 0; i < 10000; i++) {
+        bool spun = kw_spin_is_worthwhile(&spin, now);
+        int64_t end = now + (spun ? spinning : asleep);
+
+        kw_spin_learn(&spin, now, end, spun);
+        count += spun;
+        now = end + work;
+    }
+    return count;
+}
+
+START_TEST(unbroken_quick_requests_are_spun_for)
+{
+    ck_assert_int_eq(spins((kw_spin){0}, SHORT, SHORT, SHORT), 9999);
+    ck_assert_int_eq(spins((kw_spin){.serves = true}, LONG, SHORT, SHORT), 9999);
+}
+END_TEST
+
+START_TEST(nobody_spins_for_a_long_wait_or_between_other_work)
+{
+    ck_assert_int_eq(spins((kw_spin){.serves = true}, SHORT, LONG, LONG), 0);
+    ck_assert_int_eq(spins((kw_spin){0}, LONG, SHORT, SHORT), 0);
+}
+END_TEST
+
+START_TEST(spinning_that_keeps_the_other_side_off_the_core_is_seldom_tried)
+{
+    int count = spins((kw_spin){0}, SHORT, SHORT, LONG);
+
+    ck_assert_int_gt(count, 10);
+    ck_assert_int_lt(count, 30);
+}
+END_TEST
+
+void add_spin_tests(TCase *tests)
+{
+    tcase_add_test(tests, unbroken_quick_requests_are_spun_for);
+    tcase_add_test(tests, nobody_spins_for_a_long_wait_or_between_other_work);
+    tcase_add_test(tests, spinning_that_keeps_the_other_side_off_the_core_is_seldom_tried);
+}
