@@ -23,8 +23,10 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 SIZES = {
     "smoke": Size("smoke", rounds=1, few_rounds=1, seconds=0.02),
     "quick": Size("quick", rounds=5, few_rounds=1, seconds=0.35, budget=215),
-    "full": Size("full", rounds=9, few_rounds=3, seconds=2),
+    "full": Size("full", rounds=15, few_rounds=5, seconds=0.6),
 }
+# Under emulation one handshake takes tens of milliseconds, and starting a server some seconds.
+FULL_IN_GUEST = Size("full", rounds=3, few_rounds=3, seconds=1.5)
 GUEST = "guest"
 # In order of importance, each with what is missing without it.
 PARTS: dict[str, tuple[Callable[[Rig], Plan] | None, str]] = {
@@ -37,12 +39,13 @@ PARTS: dict[str, tuple[Callable[[Rig], Plan] | None, str]] = {
     "crossings": (key_parts.crossings, "Crossing costs"),
     "pages": (server_parts.pages, "nginx by page size"),
     "libp11": (key_parts.libp11, "libp11 with p11-kit and SoftHSM"),
+    "libp11_nginx": (server_parts.libp11, "nginx with libp11"),
     "neverbleed": (server_parts.neverbleed, "h2o's neverbleed"),
     "s_time": (server_parts.s_time, "`s_server` with `s_time`"),
     GUEST: (None, "SMM, in the QEMU guest"),
 }
-ONLY_IN_FULL = ("s_time", GUEST)
-GUEST_PARTS = (key_parts.crossings, key_parts.signing, key_parts.batching, server_parts.pages)
+ONLY_IN_FULL = ("libp11_nginx", "s_time", GUEST)
+GUEST_PARTS = (key_parts.crossings, key_parts.signing, key_parts.batching, server_parts.handshakes, server_parts.pages)
 GUEST_PATIENCE_SECONDS = 7200
 
 
@@ -102,7 +105,7 @@ def _measure(rig: Rig, part: Callable[[Rig], Plan], result: report.Run, deadline
 
 
 def _never_measured(rig: Rig) -> list[str]:
-    lines = ["SMM on real hardware.", "libp11 under nginx, and pkcs11-provider."]
+    lines = ["SMM on real hardware.", "pkcs11-provider, which Debian 12 lacks."]
     if rig.swtpm:
         lines.append("A real TPM: `scripts/bench --tcti device:/dev/tpmrm0`.")
     if rig.size.name != "full":
@@ -112,7 +115,7 @@ def _never_measured(rig: Rig) -> list[str]:
 
 def main() -> int:
     options = _parse()
-    size = SIZES[options.size]
+    size = FULL_IN_GUEST if options.in_guest and options.size == "full" else SIZES[options.size]
     usual = [name for name in PARTS if size.name == "full" or name not in ONLY_IN_FULL]
     deadline = time.monotonic() + size.budget - options.spent
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -79,11 +79,13 @@ METHOD = """\
 - Rounds are interleaved: each runs every row once, in the opposite order to the last, with freshly
   started servers. A timed loop lasts {seconds:g} s after a warm-up; twice that for handshakes, a
   quarter for crossings, and at least 1 s for `openssl`'s own commands.
+  Loops in the guest are longer.
 - A ratio is taken within a round. Tables give the median and, in brackets, the lowest and highest.
   A single round has no brackets and is only a rough guide.
 - A figure is dropped unless keyd's counters, swtpm's log and the SMM driver's counts, wherever the
   row has them, account for every operation. `inproc` and a TPM named by `--tcti` have no counter:
-  their key file opens under that backend alone, but their `openssl speed` figures are unproven.
+  their key file opens under that backend alone, and `openssl speed` has the config that the `ipc`
+  row's counter proves, but for its `backend` line.
 - `ipc+tpm` and `ipc+smm` are those backends behind `keyd`.
 - Emulated figures show the cost of the software around a holder, and nothing about hardware. swtpm
   logs every command, which slows all of its rows. Guest figures compare only with the same guest.\

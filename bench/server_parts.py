@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import nginx_setup
-from peers import TPM2_OPENSSL, any_holder, h2o_command
+from peers import LIBP11, TPM2_OPENSSL, any_holder, h2o_command
 from processes import BenchError, cpu_seconds, descendants, run, started
 from results import Plan, Sample, Table
 from rig import KEY_TYPES, ORDINARY, Holder, Rig
@@ -41,9 +41,11 @@ def _nginx(
     with any_holder(rig, name, key_type) as holder, nginx_setup.reserve_port() as reserved:
         port = reserved.getsockname()[1]
         pages = f"location /pages/ {{ root {rig.folder}; }}"
-        files = rig.certificate(key_type), Path(holder.key)
+        key = f'"engine:pkcs11:{holder.key}"' if name == LIBP11 else holder.key
+        files = rig.certificate(key_type), Path(key)
         config = nginx_setup.write_config(rig.folder, port, *files, workers, pages)
-        with started(nginx_setup.command(config), holder.env) as nginx:
+        inherited = ["-g", " ".join(f"env {variable};" for variable in ("PATH", *holder.env))]
+        with started([*nginx_setup.command(config), *inherited], holder.env) as nginx:
             nginx.wait_until(lambda: len(nginx_setup.ready_workers(nginx.process.pid)) == workers)
             request = port, version, _page(rig, size), size
             try:
@@ -53,13 +55,13 @@ def _nginx(
 
 
 def _key_types(rig: Rig) -> dict[str, str]:
-    return KEY_TYPES if rig.size.name == "full" else {"P-256": "p256"}
+    return KEY_TYPES if rig.size.name == "full" and not rig.guest else {"P-256": "p256"}
 
 
 def handshakes(rig: Rig) -> Plan:
     method = (
-        f"Full TLS 1.3 handshakes with {WORKERS} nginx workers. {LOAD} CPU is that of nginx, keyd "
-        f"and swtpm together. Latency runs from connecting to the end of a {SMALL_PAGE}-byte page."
+        f"Full TLS 1.3 handshakes with {WORKERS} nginx workers. {LOAD} CPU is that of nginx and "
+        f"the key's holders together. Latency runs from connecting to the end of a {SMALL_PAGE}-byte page."
     )
     table = Table("handshakes", "nginx handshakes", method, ORDINARY, HANDSHAKE_UNITS)
     plan = Plan(table, rig.size.rounds)
@@ -83,12 +85,21 @@ def tpm2_openssl(rig: Rig) -> Plan:
     return plan
 
 
+def libp11(rig: Rig) -> Plan:
+    method = f"Full TLS 1.3 handshakes with {WORKERS} nginx workers. {LOAD} CPU includes p11-kit's."
+    table = Table("libp11_nginx", "nginx through PKCS#11", method, ORDINARY, HANDSHAKE_UNITS)
+    plan = Plan(table, rig.size.rounds)
+    for row in (ORDINARY, "ipc", LIBP11):
+        plan.add(row, "P-256", _nginx, rig, row, "p256", "1.3", SMALL_PAGE, 2)
+    return plan
+
+
 def pages(rig: Rig) -> Plan:
     method = f"nginx with a P-256 key and {WORKERS} workers. {LOAD}"
     table = Table("pages", "nginx by page size", method, ORDINARY, {"rate": "requests/s"})
     plan = Plan(table, rig.size.few_rounds)
     for version in ("1.2", "1.3"):
-        for kib in (1, 16, 128, 1024) if rig.size.name == "full" else (1, 1024):
+        for kib in (1, 16, 128, 1024) if rig.size.name == "full" and not rig.guest else (1, 1024):
             for row in (ORDINARY, *rig.backends):
                 column = f"TLS {version}, {kib} KiB"
                 plan.add(row, column, _nginx, rig, row, "p256", version, kib * 1024, 1)

@@ -83,6 +83,13 @@ backends_dep = declare_dependency(
 
 keyd_backend_sources = common_backends + files('backends/registry_keyd.c')
 keyd_backend_libraries = [libssl, libcrypto, libcbor, threads]
+keyd_backend_flags = []
+sodium = dependency('libsodium', required: get_option('sodium'))
+if sodium.found()
+  keyd_backend_libraries += sodium
+  keyd_backend_sources += files('backends/inproc/ed25519.c')
+  keyd_backend_flags += '-DKW_WITH_SODIUM'
+endif
 if with_tpm
   keyd_backend_libraries += tss
   keyd_backend_sources += files(
@@ -103,7 +110,12 @@ endif
 keyd_backends_dep = declare_dependency(
   include_directories: source_root,
   link_with: [
-    static_library('keyd_backends', keyd_backend_sources, dependencies: keyd_backend_libraries),
+    static_library(
+      'keyd_backends',
+      keyd_backend_sources,
+      c_args: keyd_backend_flags,
+      dependencies: keyd_backend_libraries,
+    ),
     protocol,
     core,
   ],

@@ -1,6 +1,7 @@
 /* Keys sealed to a root on disk, and opened into this process. */
 #include "backends/registry.h"
 
+#include "backends/inproc/ed25519.h"
 #include "core/crypto.h"
 #include "core/root.h"
 #include "core/software.h"
@@ -273,6 +274,10 @@ static kw_status inproc_operate(kw_key *key, const kw_request *request, kw_buffe
 {
     inproc_key *self = (inproc_key *)key;
 
+#ifdef KW_WITH_SODIUM
+    if (key->type->family == KW_FAMILY_ED25519 && !kw_request_is_variant(request))
+        return kw_ed25519_sign(self->private, request->input, result);
+#endif
     return kw_software_operate(self->private, key->type, &self->prepared, request, result);
 }
 

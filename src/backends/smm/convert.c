@@ -46,13 +46,13 @@ static size_t size_of(const EVP_PKEY *key)
 
 static bool put_numbers(const EVP_PKEY *key, kw_family family, kw_smm_key *output)
 {
-    size_t size = sizeof(output->curve.secret);
-
     if (family == KW_FAMILY_RSA)
         return put_rsa(key, output);
     if (family == KW_FAMILY_EC)
         return kw_numbers_get(key, OSSL_PKEY_PARAM_PRIV_KEY, output->curve.secret, size_of(key));
-    return EVP_PKEY_get_raw_private_key(key, output->curve.secret, &size) == 1;
+    /* Not EVP_PKEY_get_raw_private_key, which frees a copy of the key without wiping it. */
+    return EVP_PKEY_get_octet_string_param(key, OSSL_PKEY_PARAM_PRIV_KEY, output->curve.secret,
+                                           sizeof(output->curve.secret), NULL) == 1;
 }
 
 kw_status kw_smm_put_key(const EVP_PKEY *key, kw_smm_message *message)
