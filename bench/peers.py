@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-import nginx_setup
 from processes import BenchError, run, started
 from rig import Holder, Rig
 
@@ -26,6 +25,17 @@ default = active
 tpm2 = active
 [active]
 activate = 1
+"""
+
+
+LIBP11_CONFIG = """\
+openssl_conf = init
+[init]
+engines = engines
+[engines]
+pkcs11 = pkcs11
+[pkcs11]
+init = 1
 """
 
 
@@ -68,11 +78,12 @@ def _libp11(rig: Rig, key_type: str) -> Iterator[Holder]:
     socket = folder / "socket"
     socket.unlink(missing_ok=True)
     module = _library("softhsm/libsofthsm2.so")
-    server = ["p11-kit", "server", "-f", "-n", socket, "--provider", module]
-    server += ["--user", nginx_setup.WORKER_USER] if nginx_setup.WORKER_USER else []
-    with started([*server, "pkcs11:token=bench"], softhsm) as p11_kit:
+    server = ["p11-kit", "server", "-f", "-n", socket, "--provider", module, "pkcs11:token=bench"]
+    with started(server, softhsm) as p11_kit:
         p11_kit.wait_until(socket.exists)
+        (folder / "openssl.cnf").write_text(LIBP11_CONFIG)
         env = {
+            "OPENSSL_CONF": str(folder / "openssl.cnf"),
             "P11_KIT_SERVER_ADDRESS": f"unix:path={socket}",
             "PKCS11_MODULE_PATH": _library("*/pkcs11/p11-kit-client.so"),
         }

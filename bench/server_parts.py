@@ -44,6 +44,9 @@ def _nginx(
         key = f'"engine:pkcs11:{holder.key}"' if name == LIBP11 else holder.key
         files = rig.certificate(key_type), Path(key)
         config = nginx_setup.write_config(rig.folder, port, *files, workers, pages)
+        if name == LIBP11:
+            # p11-kit's server answers one user, and nginx's master needs it too.
+            config.write_text(re.sub(r"(?m)^user .*", "user root;", config.read_text()))
         inherited = ["-g", " ".join(f"env {variable};" for variable in ("PATH", *holder.env))]
         with started([*nginx_setup.command(config), *inherited], holder.env) as nginx:
             nginx.wait_until(lambda: len(nginx_setup.ready_workers(nginx.process.pid)) == workers)
