@@ -23,8 +23,12 @@ def _sign(rig: Rig, name: str, key_type: str, clients: int = 1) -> Sample:
 
 
 def _signing_plan(rig: Rig, name: str, title: str, rows: list[str]) -> Plan:
-    method = "One thread calls `EVP_DigestSign` with SHA-256 and a fresh context each time."
-    plan = Plan(Table(name, title, method, ORDINARY, SIGNATURES), rig.size.rounds)
+    method = (
+        "One thread calls `EVP_DigestSign` with SHA-256 and a fresh context each time. CPU is that "
+        "of the caller and the holders together, which under `ipc` spin on a core each."
+    )
+    units = SIGNATURES | {"all_cpu_us": "µs of CPU per signature"}
+    plan = Plan(Table(name, title, method, ORDINARY, units), rig.size.rounds)
     for column, key_type in KEY_TYPES.items():
         for row in rows:
             plan.add(row, column, _sign, rig, row, key_type)
@@ -85,7 +89,10 @@ def _speed(rig: Rig, pairing: str, algorithm: str, jobs: int = 0) -> Sample:
 
 
 def async_jobs(rig: Rig) -> Plan:
-    method = "`openssl speed -elapsed ecdsap256` on one thread, with and without `-async_jobs 16`."
+    method = (
+        "`openssl speed -elapsed ecdsap256` on one thread, with and without `-async_jobs 16`. "
+        "`keyd` may use every core."
+    )
     plan = Plan(Table("async", "Async jobs", method, ORDINARY, SIGNATURES), rig.size.rounds)
     for row, pairing, jobs in ((ORDINARY, ORDINARY, 0), ("ipc", "ipc", 0), (ASYNC_IPC, "ipc", 16)):
         plan.add(row, "P-256", _speed, rig, pairing, "ecdsap256", jobs)
@@ -95,7 +102,8 @@ def async_jobs(rig: Rig) -> Plan:
 def speed(rig: Rig) -> Plan:
     method = (
         "`openssl speed -elapsed` in all-keys mode: private operations, and 16 KiB blocks of "
-        "AES-GCM, which must move no counter. The TPM has neither Ed25519 nor X25519."
+        "AES-GCM, which must move no counter. The TPM has neither Ed25519 nor X25519. A `keyd` that "
+        "was built with libsodium signs Ed25519 with that, and can so beat an ordinary key."
     )
     table = Table("speed", "openssl speed", method, ORDINARY, {"rate": "operations/s"})
     plan = Plan(table, rig.size.few_rounds)
@@ -125,7 +133,8 @@ def crossings(rig: Rig) -> Plan:
     method = (
         "Microseconds for one operation, including one reading of the clock. The quartiles are "
         "medians over the rounds. The empty requests are `ping` on keyd's socket, "
-        "`TPM2_GetTestResult` and the SMM driver's `describe`; each answer is checked."
+        "`TPM2_GetTestResult` and the SMM driver's `describe`; each answer is checked. They follow "
+        "one another so closely that `keyd` never sleeps; waking it costs more."
     )
     plan = Plan(Table("crossings", "Crossing costs", method, None, {}), min(rig.size.rounds, 3))
     plan.add("getpid", "", kernel, "getpid")

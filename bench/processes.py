@@ -68,10 +68,12 @@ class Child:
         self.process.stdin.write("\n")
         self.process.stdin.flush()
 
-    def finish(self) -> None:
-        self.process.communicate()
+    def finish(self) -> str:
+        """Gives the rest of the piped output."""
+        rest, _ = self.process.communicate()
         if self.process.returncode != 0:
             raise self.failure(f"exited with {self.process.returncode}")
+        return rest
 
 
 @contextmanager

@@ -75,6 +75,7 @@ TPM_FIGURES = [
     ("connections/s, 100 MB", "0.085: 1.23 against 14.5", "s_time", "tpm", "100 MB"),
 ]
 
+WIDEST_GRID = 4
 METHOD = """\
 - Rounds are interleaved: each runs every row once, in the opposite order to the last, with freshly
   started servers. A timed loop lasts {seconds:g} s after a warm-up; twice that for handshakes, a
@@ -84,8 +85,8 @@ METHOD = """\
   A single round has no brackets and is only a rough guide.
 - A figure is dropped unless keyd's counters, swtpm's log and the SMM driver's counts, wherever the
   row has them, account for every operation. `inproc` and a TPM named by `--tcti` have no counter:
-  their key file opens under that backend alone, and `openssl speed` has the config that the `ipc`
-  row's counter proves, but for its `backend` line.
+  their key file opens under that backend alone. For their `openssl speed` figures the only proof
+  is that the same config, but for its `backend` line, moves the counter in the `ipc` row.
 - `ipc+tpm` and `ipc+smm` are those backends behind `keyd`.
 - Emulated figures show the cost of the software around a holder, and nothing about hardware. swtpm
   logs every command, which slows all of its rows. Guest figures compare only with the same guest.\
@@ -127,6 +128,19 @@ def _distribution(table: Table, row: str) -> list[str]:
     return [_number(value) for value in (min(figures[0]), *quartiles, max(figures[-1]))]
 
 
+def _figures(run: Run, table: Table, figures: list[str]) -> str:
+    shown = [(figure, column) for figure in figures for column in table.columns()]
+    several = len(figures) > 1
+    heading = [
+        f"{column}, {table.units[figure]}" if several else column for figure, column in shown
+    ]
+    rows = [
+        [_label(run, row), *(_entry(table, row, column, figure) for figure, column in shown)]
+        for row in table.rows()
+    ]
+    return _grid(["" if several else table.units[figures[0]], *heading], rows)
+
+
 def _section(run: Run, table: Table, out: Path) -> list[str]:
     rounds = max(len(cell.samples) for cell in table.cells)
     counters = {name for cell in table.cells for each in cell.samples for name in each.counted}
@@ -135,17 +149,11 @@ def _section(run: Run, table: Table, out: Path) -> list[str]:
     if table.baseline is None:
         rows = [[_label(run, row), *_distribution(table, row)] for row in table.rows()]
         return [*blocks, _grid(["µs", "min", "25%", "median", "75%", "max"], rows)]
-    shown = [(figure, column) for figure in table.units for column in table.columns()]
-    several = len(table.units) > 1
-    heading = [
-        f"{column}, {table.units[figure]}" if several else column for figure, column in shown
-    ]
-    rows = [
-        [_label(run, row), *(_entry(table, row, column, figure) for figure, column in shown)]
-        for row in table.rows()
-    ]
-    first = next(iter(table.units))
-    blocks.append(_grid(["" if several else table.units[first], *heading], rows))
+    figures = list(table.units)
+    fits = len(figures) * len(table.columns()) <= WIDEST_GRID
+    groups = [figures] if fits else [[figure] for figure in figures]
+    blocks += [_figures(run, table, group) for group in groups]
+    first = figures[0]
     if svg := plot.bars(table, first, lambda row: _label(run, row)):
         (out / f"performance-{table.name}.svg").write_text(svg)
         blocks.append(f"![{table.title}](performance-{table.name}.svg)")

@@ -151,21 +151,24 @@ class Rig:
                 child.read_line()
             counts = holder.counts()
             driver = self.driver_counts() if self.guest else None
-            servers = descendants(os.getpid()) - {child.process.pid for child in children}
-            cpu_before = cpu_seconds(servers)
+            everyone = descendants(os.getpid())
+            cpu_before = cpu_seconds(everyone)
             for child in children:
                 child.start_clock()
             lines = [child.read_line() for child in children]
-            cpu = sum(now - cpu_before[pid] for pid, now in cpu_seconds(servers).items())
-            for child in children:
-                child.finish()
+            cpu = {pid: now - cpu_before[pid] for pid, now in cpu_seconds(everyone).items()}
+            remarks = [child.finish() for child in children]
+        clients_cpu = sum(cpu[child.process.pid] for child in children)
         outputs = [[int(word) for word in line.split()] for line in lines]
         count = sum(output[0] for output in outputs)
         times = sorted(nanoseconds / 1000 for output in outputs for nanoseconds in output[2:])
         figures = {
             "rate": count / statistics.mean(output[1] for output in outputs) * 1e9,
-            "cpu_us": cpu / count * 1e6,
+            "cpu_us": (sum(cpu.values()) - clients_cpu) / count * 1e6,
+            "all_cpu_us": sum(cpu.values()) / count * 1e6,
         }
+        # A program may end with figures of its own, in JSON.
+        figures |= json.loads(remarks[0] or "{}")
         for percent in (0, 25, 50, 75, 99, 100):
             figures[f"p{percent}_us"] = times[min(len(times) * percent // 100, len(times) - 1)]
         if driver and (interrupts := self.driver_counts()[0] - driver[0]):

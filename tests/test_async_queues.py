@@ -105,6 +105,40 @@ def test_jobs_of_several_threads_each_get_their_own_signature(ipc_site):
         assert application.do("threads", 100) == 6400
 
 
+def test_a_full_socket_delays_a_job_and_loses_no_generated_key(ipc_site):
+    with Application(ipc_site) as application:
+        application.do("generate", 600)
+        ipc_site.keyd.freeze()
+        application.do("free", 600)
+        assert application.do("start", 1) == 1
+        ipc_site.keyd.thaw()
+        assert application.do("finish", 1) == application.do("block", 1) == 1
+
+
+def test_an_abandoned_job_never_touches_a_descriptor_that_the_application_reused(ipc_site):
+    with Application(ipc_site) as application:
+        assert application.completes(1)
+        application.do("start", 1)
+        application.do("abandon", 1)
+        assert application.do("reuse", 12) == 12
+
+
+def test_a_paused_job_leaves_other_errors_on_the_queue(ipc_site):
+    with Application(ipc_site) as application:
+        application.do("start", 2)
+        application.do("raise", 3)
+        assert application.do("finish", 2) == 2
+        assert application.do("errors", 0) == 3
+
+
+def test_a_job_fails_in_a_forked_child_and_finishes_in_the_parent(ipc_site):
+    with Application(ipc_site) as application:
+        assert application.completes(1)
+        application.do("start", 1)
+        assert application.do("fork", 1) == 1
+        assert application.do("finish", 1) == 1
+
+
 def test_keyd_sleeps_once_requests_stop(ipc_site):
     def cpu_time():
         """By the clock that clock_getcpuclockid() names."""

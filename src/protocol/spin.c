@@ -4,7 +4,8 @@
 
 bool kw_spin_is_worthwhile(kw_spin *spin, int64_t now)
 {
-    if (!spin->last_was_short || (!spin->serves && now - spin->last_end > KW_SPIN_LIMIT))
+    if (!spin->has_sent || !spin->last_was_short ||
+        (!spin->serves && now - spin->last_end > KW_SPIN_LIMIT))
         return false;
     if (spin->asleep_for == 0)
         return true;
@@ -14,6 +15,7 @@ bool kw_spin_is_worthwhile(kw_spin *spin, int64_t now)
 
 void kw_spin_learn(kw_spin *spin, int64_t start, int64_t end, bool spun)
 {
+    spin->has_sent = false;
     spin->last_end = end;
     spin->last_was_short = end - start < KW_SPIN_LIMIT;
     if (!spun)

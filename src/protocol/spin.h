@@ -14,7 +14,8 @@
 
 /* What one stream has learnt of its traffic. Starts as {0}. */
 typedef struct kw_spin {
-    bool serves; /* so that the time between its waits is work on a request, and no break */
+    bool serves;   /* so that the time between its waits is work on a request, and no break */
+    bool has_sent; /* since the last wait; else a peer could keep us busy with single bytes */
     int64_t last_end;
     bool last_was_short;
     uint16_t penalty; /* waits to sleep through after the next spin that fails */

@@ -170,6 +170,7 @@ kw_status kw_stream_send(kw_stream *stream, kw_span bytes, int64_t deadline, siz
         ssize_t result = send(stream->socket, bytes.data, bytes.size, MSG_NOSIGNAL | MSG_DONTWAIT);
         if (result > 0) {
             *count = (size_t)result;
+            stream->spin.has_sent = true;
             break;
         }
         status = is_temporary(result) ? wait_for(stream, POLLOUT, deadline) : closed(result);

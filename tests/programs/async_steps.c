@@ -6,20 +6,34 @@
  *   abandon N   gives up on the N newest, as a server does whose client has left; N
  *   block N     signs N times outside any job; how many signed
  *   threads N   four threads each run N rounds of 16 jobs; how many signed
+ *   generate N  generates N keys, and signs with the last from now on; N
+ *   free N      frees N of the others; N
+ *   raise N     puts N errors on OpenSSL's queue; N
+ *   errors 0    empties that queue; how many there were
+ *   reuse N     closes all descriptors, opens N files and runs a job; how many files are untouched
+ *   fork N      finishes the N newest jobs in a child; 1 if none signed, and a new signature works
  */
 #include "jobs.h"
 
+#include <openssl/err.h>
+#include <openssl/evp.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#define MOST_KEYS 1000
 #define THREADS 4
 #define JOBS_PER_ROUND 16
 
 static job jobs[MOST_JOBS];
 static int job_count;
+static EVP_PKEY *spare_keys[MOST_KEYS];
+static int spare_count;
 static atomic_int serial;
 static atomic_int signed_in_threads;
 
@@ -46,26 +60,79 @@ static int run_threads(int rounds)
     return atomic_exchange(&signed_in_threads, 0);
 }
 
+static int reuse_descriptors(int count)
+{
+    int first = STDERR_FILENO + 1;
+    int untouched = 0;
+    job own;
+
+    closefrom(first);
+    for (int i = 0; i < count; i++)
+        memfd_create("application", 0);
+    start_job(&own, ++serial);
+    if (finish_jobs(&own, 1) != 1)
+        return -1;
+    for (int i = 0; i < count; i++)
+        untouched += lseek(first + i, 0, SEEK_END) == 0;
+    return untouched;
+}
+
+static int finish_in_child(int count)
+{
+    int status = 0;
+
+    if (fork() == 0)
+        _exit(finish_jobs(jobs + job_count - count, count) == 0 && sign_and_verify(++serial));
+    wait(&status);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+static int count_errors(void)
+{
+    int count = 0;
+
+    while (ERR_get_error() != 0)
+        count++;
+    return count;
+}
+
+static bool take_step_once(const char *step)
+{
+    if (strcmp(step, "start") == 0 && job_count < MOST_JOBS)
+        return start_job(&jobs[job_count++], ++serial);
+    if (strcmp(step, "block") == 0)
+        return sign_and_verify(++serial);
+    if (strcmp(step, "abandon") == 0 && job_count > 0)
+        ASYNC_WAIT_CTX_free(jobs[--job_count].wait);
+    else if (strcmp(step, "generate") == 0 && spare_count < MOST_KEYS)
+        spare_keys[spare_count++] = generate_key();
+    else if (strcmp(step, "free") == 0 && spare_count > 0)
+        EVP_PKEY_free(spare_keys[--spare_count]);
+    else if (strcmp(step, "raise") == 0)
+        ERR_raise(ERR_LIB_USER, 1);
+    else
+        return false;
+    return true;
+}
+
 static int take_step(const char *step, int count)
 {
     int result = 0;
 
     if (strcmp(step, "threads") == 0)
         return run_threads(count);
+    if (strcmp(step, "reuse") == 0)
+        return reuse_descriptors(count);
+    if (strcmp(step, "errors") == 0)
+        return count_errors();
+    if (strcmp(step, "fork") == 0 && count <= job_count)
+        return finish_in_child(count);
     if (strcmp(step, "finish") == 0 && count <= job_count) {
         job_count -= count;
         return finish_jobs(jobs + job_count, count);
     }
-    for (int i = 0; i < count; i++) {
-        if (strcmp(step, "start") == 0 && job_count < MOST_JOBS) {
-            result += start_job(&jobs[job_count++], ++serial);
-        } else if (strcmp(step, "abandon") == 0 && job_count > 0) {
-            ASYNC_WAIT_CTX_free(jobs[--job_count].wait);
-            result++;
-        } else if (strcmp(step, "block") == 0) {
-            result += sign_and_verify(++serial);
-        }
-    }
+    while (count-- > 0)
+        result += take_step_once(step);
     return result;
 }
 

@@ -16,6 +16,14 @@ void load_key(const char *path)
         exit(EXIT_FAILURE);
 }
 
+EVP_PKEY *generate_key(void)
+{
+    EVP_PKEY *before = key;
+
+    key = EVP_PKEY_Q_keygen(NULL, "provider=keyward", "EC", "P-256");
+    return before;
+}
+
 bool sign_and_verify(int number)
 {
     const unsigned char *message = (const unsigned char *)&number;

@@ -3,6 +3,7 @@
 #define KW_TESTS_JOBS_H
 
 #include <openssl/async.h>
+#include <openssl/types.h>
 #include <stdbool.h>
 
 #define MOST_JOBS 200
@@ -16,6 +17,9 @@ typedef struct job {
 
 /* Exits if it cannot. */
 void load_key(const char *path);
+
+/* Makes the key that is used from now on, and gives the one before. */
+EVP_PKEY *generate_key(void);
 
 bool sign_and_verify(int number);
 

@@ -12,6 +12,7 @@ static int spins(kw_spin spin, int64_t work, int64_t asleep, int64_t spinning)
     int count = 0;
 
     for (int i = 0; i < 10000; i++) {
+        spin.has_sent = true;
         bool spun = kw_spin_is_worthwhile(&spin, now);
         int64_t end = now + (spun ? spinning : asleep);
 
@@ -45,9 +46,21 @@ START_TEST(spinning_that_keeps_the_other_side_off_the_core_is_seldom_tried)
 }
 END_TEST
 
+START_TEST(bytes_that_ask_for_no_reply_are_not_spun_for)
+{
+    kw_spin spin = {.serves = true, .has_sent = true};
+
+    kw_spin_learn(&spin, 0, SHORT, false);
+    ck_assert(!kw_spin_is_worthwhile(&spin, SHORT));
+    spin.has_sent = true;
+    ck_assert(kw_spin_is_worthwhile(&spin, SHORT));
+}
+END_TEST
+
 void add_spin_tests(TCase *tests)
 {
     tcase_add_test(tests, unbroken_quick_requests_are_spun_for);
+    tcase_add_test(tests, bytes_that_ask_for_no_reply_are_not_spun_for);
     tcase_add_test(tests, nobody_spins_for_a_long_wait_or_between_other_work);
     tcase_add_test(tests, spinning_that_keeps_the_other_side_off_the_core_is_seldom_tried);
 }

@@ -19,7 +19,7 @@ typedef struct root_paths {
 typedef struct inproc_backend {
     kw_backend base;
     root_paths *_Atomic paths;
-    kw_root *_Atomic for_loans; /* made at the first loan, and never stored */
+    kw_root *_Atomic for_loans; /* made at the first loan, and kept in memory alone */
 } inproc_backend;
 
 typedef struct inproc_key {

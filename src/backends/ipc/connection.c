@@ -10,7 +10,7 @@
 
 /* Behind a load balancer, the next connection may reach a replica that is alive. */
 #define NEW_CONNECTIONS 3
-/* So that a full queue of requests fits in the socket's buffer. */
+/* So that a full queue of requests is no burden to keyd. */
 #define LARGEST_POST 2048
 
 static bool is_open(const kw_connection *connection)
@@ -208,7 +208,8 @@ bool kw_connection_can_post(const kw_connection *connection, const kw_message *r
 {
     /* Replies that TLS has read ahead would not make the socket readable. */
     return connection->greeted && connection->channel.stream.tls == NULL &&
-           connection->unanswered == 0 && connection->ticket_count < KW_TICKET_LIMIT &&
+           connection->channel.output.size == 0 && connection->unanswered == 0 &&
+           connection->ticket_count < KW_TICKET_LIMIT &&
            request->data.size + request->label.size <= LARGEST_POST;
 }
 
@@ -221,20 +222,25 @@ unsigned kw_connection_waiting(const kw_connection *connection)
     return count;
 }
 
+/* For a step that was given no time to wait. */
+static bool is_fatal(kw_status status)
+{
+    return status != KW_OK && status != KW_ERROR_TIMEOUT;
+}
+
 void kw_connection_post(kw_connection *connection, const kw_message *request, kw_ticket *ticket)
 {
     kw_ticket_hold(ticket);
     connection->tickets[connection->ticket_count++] = ticket;
     if (!is_open(connection) || kw_channel_queue(&connection->channel, request) != KW_OK ||
-        kw_channel_flush(&connection->channel, 0) != KW_OK)
+        is_fatal(kw_channel_flush(&connection->channel, 0)))
         kw_connection_close(connection);
 }
 
 void kw_connection_deliver(kw_connection *connection)
 {
-    kw_status status = is_open(connection) ? settle_tickets(connection, 0) : KW_ERROR_UNAVAILABLE;
-
-    if (status != KW_OK && status != KW_ERROR_TIMEOUT)
+    if (!is_open(connection) || is_fatal(kw_channel_flush(&connection->channel, 0)) ||
+        is_fatal(settle_tickets(connection, 0)))
         kw_connection_close(connection);
 }
 
@@ -251,6 +257,6 @@ void kw_connection_unload(kw_connection *connection, kw_span handles)
     if (status == KW_OK)
         status = kw_channel_flush(&connection->channel, 0);
     ERR_pop_to_mark();
-    if (status != KW_OK && status != KW_ERROR_TIMEOUT)
+    if (is_fatal(status))
         kw_connection_close(connection);
 }

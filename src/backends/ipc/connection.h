@@ -37,7 +37,10 @@ bool kw_connection_can_post(const kw_connection *connection, const kw_message *r
 /* How many jobs are waiting for a posted request's reply. */
 unsigned kw_connection_waiting(const kw_connection *connection);
 
-/* Neither waits. If the connection fails, its tickets are settled with no reply. */
+/*
+ * Neither waits: delivering also sends what posting could not. If the connection fails, its tickets
+ * are settled with no reply.
+ */
 void kw_connection_post(kw_connection *connection, const kw_message *request, kw_ticket *ticket);
 void kw_connection_deliver(kw_connection *connection);
 

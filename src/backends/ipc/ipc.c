@@ -253,21 +253,30 @@ static kw_status ipc_load(kw_backend *backend, const kw_keyfile *file, kw_key **
     return start_key(key, keep_file(&key->file, request.data), &request, false, result, NULL);
 }
 
-static kw_status present_again(kw_turn *turn, ipc_key *key)
+static kw_status gone(void)
+{
+    return kw_fail(KW_ERROR_UNAVAILABLE,
+                   "the generated key is gone: it was never written to a file, so it did not "
+                   "outlive a fork, a timeout or its holder's restart; generate another");
+}
+
+static kw_status present_again(kw_turn *turn, ipc_key *key, bool to_seal)
 {
     kw_message request = kw_message_new("load");
-    const kw_buffer *file = key->file != NULL ? key->file : key->loan;
+    const kw_buffer *file = key->file;
+    /* What comes from a loan can be used, but not sealed. */
+    const kw_buffer *loan = file == NULL && !to_seal ? key->loan : NULL;
+    kw_status status;
 
-    if (file != NULL) {
-        request.data = kw_buffer_span(file);
+    if (file != NULL || loan != NULL) {
+        request.data = kw_buffer_span(file != NULL ? file : loan);
         request.again = 1;
-        return grant(turn, key, &request, false);
+        status = grant(turn, key, &request, false);
+        return loan != NULL && status == KW_ERROR_WRONG_HOLDER ? gone() : status;
     }
     if (key->import.size == 0)
-        return kw_fail(KW_ERROR_UNAVAILABLE,
-                       "the generated key is gone: it was never written to a file, so it did not "
-                       "outlive a fork, a timeout or its holder's restart; generate another");
-    kw_status status = kw_message_read(kw_buffer_span(&key->import), &request);
+        return gone();
+    status = kw_message_read(kw_buffer_span(&key->import), &request);
     return status == KW_OK ? grant(turn, key, &request, true) : status;
 }
 
@@ -287,9 +296,9 @@ static kw_status call_with_key(ipc_key *key, kw_message *request, kw_turn *turn)
     kw_client *client = client_of(key->base.backend);
     bool tied = key->file == NULL && key->import.size == 0 && key->loan == NULL;
     /* A new key is sealed where it is, since importing it again would check it again. */
-    bool stays = tied || kw_message_is(request, "seal");
+    bool seals = kw_message_is(request, "seal");
     kw_status status =
-        kw_turn_begin(client, stays ? key->first_connection : client->for_quick, turn);
+        kw_turn_begin(client, tied || seals ? key->first_connection : client->for_quick, turn);
 
     if (status != KW_OK)
         return status;
@@ -301,7 +310,7 @@ static kw_status call_with_key(ipc_key *key, kw_message *request, kw_turn *turn)
     status = (key->connections & turn->lease.bit) != 0 ? kw_turn_call_last(turn, request)
                                                        : KW_ERROR_STALE;
     for (int tries = 0; status == KW_ERROR_STALE && tries < PRESENTATIONS; tries++) {
-        status = present_again(turn, key);
+        status = present_again(turn, key, seals);
         if (status == KW_OK)
             status = kw_turn_call(turn, request);
     }

@@ -3,18 +3,20 @@
 #include "core/clock.h"
 
 #include <openssl/async.h>
+#include <openssl/err.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#define POOL_RETRY_MS 1
+#define RETRY_MS 1
 
 /* What a wait context holds for us, from its first pause to its end. */
 typedef struct wake_up {
     int events; /* an epoll set of the timer, the ticket's bell and, during a pause, the socket */
     int timer;
+    pid_t made_in;
     kw_ticket *ticket; /* may be NULL */
     pid_t paused_in;   /* 0 unless the job is paused; a forked child has none of our connections */
     kw_job job;        /* a copy, during a pause; without a lease if it is waiting for one */
@@ -24,6 +26,7 @@ typedef struct wake_up {
 static _Thread_local bool someone_is_hungry;
 /* Its address is our key in a wait context. */
 static const char ours;
+static const struct pollfd no_socket = {.fd = -1};
 
 static void free_wake_up(wake_up *self)
 {
@@ -31,7 +34,7 @@ static void free_wake_up(wake_up *self)
         close(self->events);
     if (self->timer >= 0)
         close(self->timer);
-    kw_ticket_release(self->ticket);
+    kw_ticket_give_up(self->ticket);
     free(self);
 }
 
@@ -76,7 +79,8 @@ static wake_up *get_wake_up(void)
     wake_up *self = malloc(sizeof(*self));
     if (self == NULL)
         return NULL;
-    *self = (wake_up){.events = epoll_create1(EPOLL_CLOEXEC),
+    *self = (wake_up){.made_in = getpid(),
+                      .events = epoll_create1(EPOLL_CLOEXEC),
                       .timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
     if (watch(self, self->timer, EPOLLIN) && add_ticket(self) &&
         ASYNC_WAIT_CTX_set_wait_fd(context, &ours, self->events, self, end_with_context) == 1)
@@ -94,22 +98,37 @@ static void arm(const wake_up *self, int64_t time)
     timerfd_settime(self->timer, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
-/* Pauses until `socket`, which may be -1, is ready, or until `time`. Or for no reason. */
-static kw_status pause_once(const kw_job *job, int socket, short event, int64_t time)
+/* The error queue is the thread's. The provider's mark must not claim what others add meanwhile. */
+static bool pause_job(void)
+{
+    ERR_pop_to_mark();
+    bool resumed = ASYNC_pause_job() == 1;
+    ERR_set_mark();
+    return resumed;
+}
+
+/* Pauses until `wanted` is ready or until `time`, and for only a moment if it cannot be watched. */
+static kw_status pause_once(const kw_job *job, struct pollfd wanted, int64_t time)
 {
     wake_up *self = get_wake_up();
+    pid_t process = getpid();
 
-    if (self == NULL || (socket >= 0 && !watch(self, socket, event == POLLIN ? EPOLLIN : EPOLLOUT)))
+    if (self == NULL)
         return kw_fail(KW_ERROR_INTERNAL, "cannot set up an async wait: %m");
-    arm(self, time);
+    /* On Linux, poll and epoll number their events alike. */
+    bool watched = wanted.fd >= 0 && watch(self, wanted.fd, (uint32_t)wanted.events);
+    arm(self, watched ? time : kw_clock_now() + RETRY_MS);
     self->job = *job;
-    self->paused_in = getpid();
-    int resumed = ASYNC_pause_job();
+    self->paused_in = process;
+    bool resumed = pause_job();
     self->paused_in = 0;
+    /* The descriptors are the parent's too. */
+    if (getpid() != process)
+        return kw_fail(KW_ERROR_INVALID, "an async job cannot be resumed in a forked child");
     arm(self, 0);
-    if (socket >= 0)
-        epoll_ctl(self->events, EPOLL_CTL_DEL, socket, NULL);
-    return resumed == 1 ? KW_OK : kw_fail(KW_ERROR_INTERNAL, "cannot pause the async job");
+    if (watched)
+        epoll_ctl(self->events, EPOLL_CTL_DEL, wanted.fd, NULL);
+    return resumed ? KW_OK : kw_fail(KW_ERROR_INTERNAL, "cannot pause the async job");
 }
 
 static kw_status wait_by_pausing(kw_waiter *waiter, int socket, short event, int64_t deadline)
@@ -118,7 +137,7 @@ static kw_status wait_by_pausing(kw_waiter *waiter, int socket, short event, int
     kw_status status;
 
     do {
-        status = kw_clock_now() < deadline ? pause_once((kw_job *)waiter, socket, event, deadline)
+        status = kw_clock_now() < deadline ? pause_once((kw_job *)waiter, state, deadline)
                                            : kw_fail(KW_ERROR_TIMEOUT, "timed out");
     } while (status == KW_OK && poll(&state, 1, 0) != 1);
     return status;
@@ -139,8 +158,7 @@ bool kw_job_take(kw_job *job, kw_pool *pool, uint64_t candidates, int64_t deadli
     bool taken = !someone_is_hungry && kw_pool_take(pool, candidates, 0, lease);
 
     *job = (kw_job){.waiter.wait = wait_by_pausing, .pool = pool};
-    while (!taken && kw_clock_now() < deadline &&
-           pause_once(job, -1, 0, kw_clock_now() + POOL_RETRY_MS) == KW_OK) {
+    while (!taken && kw_clock_now() < deadline && pause_once(job, no_socket, deadline) == KW_OK) {
         taken = kw_pool_take(pool, candidates, 0, lease);
         someone_is_hungry = !taken;
     }
@@ -151,48 +169,51 @@ bool kw_job_take(kw_job *job, kw_pool *pool, uint64_t candidates, int64_t deadli
     return taken;
 }
 
-/* Gives the socket to wait on, or -1. */
-static int hand_back(kw_pool *pool, kw_lease lease)
+/* Gives what to wait for before the connection is worth another look. */
+static struct pollfd hand_back(kw_pool *pool, kw_lease lease)
 {
-    int socket = lease.connection->channel.stream.socket;
+    const kw_channel *channel = &lease.connection->channel;
+    struct pollfd wanted = {.fd = channel->stream.socket,
+                            .events = channel->output.size > 0 ? POLLIN | POLLOUT : POLLIN};
 
     kw_pool_return(pool, lease);
-    return socket;
+    return wanted;
 }
 
 static kw_status await_ticket(const kw_job *job, const kw_ticket *ticket, uint64_t connection,
-                              int socket, int64_t deadline)
+                              struct pollfd wanted, int64_t deadline)
 {
-    for (;;) {
-        kw_status status = pause_once(job, socket, POLLIN, deadline);
+    bool was_in_use = false;
+
+    do {
+        kw_status status = pause_once(job, wanted, deadline);
         bool late = kw_clock_now() >= deadline;
         kw_lease lease;
 
-        /* Another thread may have closed the socket since. */
-        if (kw_ticket_is_settled(ticket))
-            return KW_OK;
-        if (status != KW_OK)
+        if (status != KW_OK || kw_ticket_is_settled(ticket))
             return status;
-        /* If someone else has the connection, they will deliver. */
         if (kw_pool_take(job->pool, connection, 0, &lease)) {
             kw_connection_deliver(lease.connection);
             late = late && !kw_ticket_is_settled(ticket);
             if (late)
                 kw_connection_close(lease.connection);
-            socket = hand_back(job->pool, lease);
+            wanted = hand_back(job->pool, lease);
+        } else if (was_in_use) {
+            /* Whoever keeps it will deliver, and until then its socket would wake us in vain. */
+            wanted = no_socket;
         }
+        was_in_use = lease.connection == NULL;
         if (late)
             return kw_fail(KW_ERROR_TIMEOUT, "timed out");
-        if (kw_ticket_is_settled(ticket))
-            return KW_OK;
-    }
+    } while (!kw_ticket_is_settled(ticket));
+    return KW_OK;
 }
 
 static void drop_ticket(wake_up *self)
 {
-    if (self->ticket != NULL)
+    if (self->ticket != NULL && self->made_in == getpid())
         epoll_ctl(self->events, EPOLL_CTL_DEL, self->ticket->bell, NULL);
-    kw_ticket_release(self->ticket);
+    kw_ticket_give_up(self->ticket);
     self->ticket = NULL;
 }
 
@@ -208,9 +229,9 @@ kw_status kw_job_post(kw_job *job, const kw_message *request, int64_t deadline, 
     job->lease = (kw_lease){0};
     if (status == KW_OK)
         kw_connection_post(lease.connection, request, self->ticket);
-    int socket = hand_back(job->pool, lease);
+    struct pollfd wanted = hand_back(job->pool, lease);
     if (status == KW_OK)
-        status = await_ticket(job, self->ticket, lease.bit, socket, deadline);
+        status = await_ticket(job, self->ticket, lease.bit, wanted, deadline);
     if (status == KW_OK)
         *reply = kw_ticket_collect(self->ticket);
     else if (self != NULL)

@@ -10,20 +10,44 @@ kw_ticket *kw_ticket_new(void)
 
     if (ticket == NULL)
         return NULL;
-    *ticket = (kw_ticket){.references = 1, .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    *ticket = (kw_ticket){
+        .references = 1, .bell_users = 1, .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
     if (ticket->bell >= 0)
         return ticket;
     free(ticket);
     return NULL;
 }
 
-void kw_ticket_release(kw_ticket *ticket)
+static void release(kw_ticket *ticket)
 {
-    if (ticket == NULL || --ticket->references > 0)
+    if (--ticket->references > 0)
         return;
-    close(ticket->bell);
     kw_buffer_free(&ticket->reply);
     free(ticket);
+}
+
+static void release_bell(kw_ticket *ticket)
+{
+    if (--ticket->bell_users == 0)
+        close(ticket->bell);
+}
+
+static void ring(kw_ticket *ticket)
+{
+    unsigned job_alone = 1;
+
+    if (!atomic_compare_exchange_strong(&ticket->bell_users, &job_alone, 2))
+        return;
+    eventfd_write(ticket->bell, 1);
+    release_bell(ticket);
+}
+
+void kw_ticket_give_up(kw_ticket *ticket)
+{
+    if (ticket == NULL)
+        return;
+    release_bell(ticket);
+    release(ticket);
 }
 
 void kw_ticket_hold(kw_ticket *ticket)
@@ -43,8 +67,8 @@ void kw_ticket_settle(kw_ticket *ticket, const kw_message *reply)
     if (ticket->reply.failed)
         kw_buffer_free(&ticket->reply);
     /* Before the release, so that the bell never rings for a job that has moved on. */
-    eventfd_write(ticket->bell, 1);
-    kw_ticket_release(ticket);
+    ring(ticket);
+    release(ticket);
 }
 
 bool kw_ticket_is_settled(const kw_ticket *ticket)

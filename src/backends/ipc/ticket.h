@@ -12,12 +12,15 @@
 typedef struct kw_ticket {
     atomic_uint references; /* the job's, and until it is settled the connection's */
     int bell;               /* an eventfd, readable from settling until collecting */
+    atomic_uint bell_users; /* the job, and whoever is ringing it */
     kw_buffer reply;
 } kw_ticket;
 
 /* With the job's reference. NULL if memory or descriptors have run out. */
 kw_ticket *kw_ticket_new(void);
-void kw_ticket_release(kw_ticket *ticket);
+
+/* Ends the job's use. The bell goes too, since the application may next reuse its number. */
+void kw_ticket_give_up(kw_ticket *ticket);
 
 /* For the connection. A NULL reply means that there will be none. */
 void kw_ticket_hold(kw_ticket *ticket);

@@ -80,7 +80,7 @@ kw_status kw_turn_call_last(kw_turn *turn, const kw_message *request)
         return status;
     kw_buffer_free(&turn->posted_reply);
     status = take_connection(turn, true);
-    return status == KW_OK ? KW_ERROR_STALE : status;
+    return status == KW_OK ? kw_turn_call(turn, request) : status;
 }
 
 /* Only a holder that has just answered gets the long timeout, so a frozen one is noticed soon. */
