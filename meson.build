@@ -68,6 +68,7 @@ keyd_dir = get_option('libexecdir') / 'keyward'
 subdir('src')
 subdir('keyd')
 subdir('cli')
+subdir('apps/image')
 subdir('bench')
 subdir('packaging')
 subdir('tests')

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import bulk_parts
 import key_parts
 import report
 import server_parts
@@ -39,13 +40,24 @@ PARTS: dict[str, tuple[Callable[[Rig], Plan] | None, str]] = {
     "crossings": (key_parts.crossings, "Crossing costs"),
     "pages": (server_parts.pages, "nginx by page size"),
     "libp11": (key_parts.libp11, "libp11 with p11-kit and SoftHSM"),
-    "libp11_nginx": (server_parts.libp11, "nginx with libp11"),
     "neverbleed": (server_parts.neverbleed, "h2o's neverbleed"),
+    "libp11_nginx": (server_parts.libp11, "nginx with libp11"),
     "s_time": (server_parts.s_time, "`s_server` with `s_time`"),
+    "images": (bulk_parts.images, "Signed images"),
+    "blocks_write": (bulk_parts.block_writes, "Protected writes"),
+    "blocks_read": (bulk_parts.block_reads, "Protected reads"),
     GUEST: (None, "SMM, in the QEMU guest"),
 }
-ONLY_IN_FULL = ("libp11_nginx", "s_time", GUEST)
-GUEST_PARTS = (key_parts.crossings, key_parts.signing, key_parts.batching, server_parts.handshakes, server_parts.pages)
+ONLY_IN_FULL = ("libp11_nginx", "s_time", "images", "blocks_write", "blocks_read", GUEST)
+GUEST_PARTS = (
+    key_parts.crossings,
+    key_parts.signing,
+    key_parts.batching,
+    server_parts.handshakes,
+    server_parts.pages,
+    bulk_parts.block_writes,
+    bulk_parts.block_reads,
+)
 GUEST_PATIENCE_SECONDS = 7200
 
 

@@ -102,8 +102,8 @@ def async_jobs(rig: Rig) -> Plan:
 def speed(rig: Rig) -> Plan:
     method = (
         "`openssl speed -elapsed` in all-keys mode: private operations, and 16 KiB blocks of "
-        "AES-GCM, which must move no counter. The TPM has neither Ed25519 nor X25519. A `keyd` that "
-        "was built with libsodium signs Ed25519 with that, and can so beat an ordinary key."
+        "AES-GCM, which must move no counter. The TPM has neither Ed25519 nor X25519. A `keyd` "
+        "built with libsodium signs Ed25519 with that, and can so beat an ordinary key."
     )
     table = Table("speed", "openssl speed", method, ORDINARY, {"rate": "operations/s"})
     plan = Plan(table, rig.size.few_rounds)

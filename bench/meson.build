@@ -2,7 +2,23 @@ executable('soak', 'soak.c', dependencies: [libcrypto, threads])
 
 # The programs that scripts/bench times.
 measure = static_library('measure', 'measure.c')
+block_schemes = static_library(
+  'block_schemes',
+  'blocks/disk.c',
+  'blocks/disk_link.c',
+  'blocks/host.c',
+  'blocks/primitives.c',
+  'blocks/records.c',
+  'blocks/volume.c',
+  dependencies: libcrypto,
+)
 timed = [
+  executable(
+    'block_workload',
+    'blocks/workload.c',
+    link_with: [measure, block_schemes],
+    dependencies: libcrypto,
+  ),
   executable('cross', 'cross.c', link_with: measure),
   executable('fetch', 'fetch.c', link_with: measure, dependencies: [libssl, libcrypto]),
   executable('sign', 'sign.c', link_with: measure, dependencies: libcrypto),

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import plot
+from bulk_parts import DGST, VERIFY
 from key_parts import ASYNC_IPC, BARE_TPM
 from peers import TPM2_OPENSSL
 from results import Spread, Table
 from rig import ORDINARY, Size
+from studies import STUDIES, Comparison
 
 
 @dataclass
@@ -51,35 +53,17 @@ TARGETS = [
         for row in ("tpm", "ipc+tpm")
         for column in ("P-256", "RSA-2048")
     ),
-]
-
-SMM_STUDY = (
-    'Sutherland, Coull and Ferguson, "On the Creation of a Secure Key Enclave via the Use of '
-    'Memory Isolation in Systems Management Mode"'
-)
-TPM_STUDY = '"Performance Measurement Of SSL/TLS Using Trusted Platform Module"'
-# What a study measured, its figure, and the table, row and column of ours.
-SMM_FIGURES = [
-    ("`getpid`", "0.4 µs", "crossings", "getpid", ""),
-    ("open and close", "3 µs", "crossings", "open and close", ""),
-    ("an empty SMI", "448 µs", "guest-crossings", "empty SMI", ""),
-    ("a signature", "878 µs", "guest-crossings", "P-256 signature, smm", ""),
-    ("SMM, requests/s at 1 KiB", "about 0.5", "guest-pages", "smm", "TLS 1.2, 1 KiB"),
-    ("SMM, requests/s at 1 MiB", "about 0.9", "guest-pages", "smm", "TLS 1.2, 1024 KiB"),
-]
-TPM_FIGURES = [
-    ("RSA-2048 signatures/s", "0.090: 178 against 1,969", "speed", "tpm", "rsa2048"),
-    ("256-bit ECDH/s", "0.0094: 27.8 against 2,947", "speed", "tpm", "ecdhp256"),
-    ("connections/s, 101 B", "0.017: 1.5 against 88.2", "s_time", "tpm", "101 B"),
-    ("the same, resumed", "0.039: 18 against 458", "s_time", "tpm", "101 B, resumed"),
-    ("connections/s, 100 MB", "0.085: 1.23 against 14.5", "s_time", "tpm", "100 MB"),
+    *(
+        Target(f"`keyward-image verify`, {column}", 1.80, "images", VERIFY, column, DGST)
+        for column in ("97 MiB", "29 MiB")
+    ),
 ]
 
 WIDEST_GRID = 4
 METHOD = """\
 - Rounds are interleaved: each runs every row once, in the opposite order to the last, with freshly
   started servers. A timed loop lasts {seconds:g} s after a warm-up; twice that for handshakes, a
-  quarter for crossings, and at least 1 s for `openssl`'s own commands.
+  quarter for crossings and blocks, and at least 1 s for `openssl`'s own commands.
   Loops in the guest are longer.
 - A ratio is taken within a round. Tables give the median and, in brackets, the lowest and highest.
   A single round has no brackets and is only a rough guide.
@@ -176,17 +160,17 @@ def targets(run: Run) -> str:
     return _grid(["", "Against", "Target", "Measured", ""], rows)
 
 
-def _study(run: Run, figures: list[tuple[str, str, str, str, str]], ours: str) -> str:
+def _study(run: Run, comparisons: list[Comparison]) -> str:
     tables = {table.name: table for table in run.tables}
     rows = []
-    for what, theirs, name, row, column in figures:
+    for what, theirs, name, row, column, figure in comparisons:
         entry = "not measured"
         if (table := tables.get(name)) and table.cell(row, column).samples:
-            entry = _entry(table, row, column, "rate" if table.baseline else "p50_us")
-            entry += "/s" if table.baseline else " µs"
-            entry += " (QEMU, emulated)" if name.startswith("guest") else ""
+            entry = _entry(table, row, column, figure if table.baseline else "p50_us")
+            entry += f" {table.units.get(figure, 'µs')}"
+            entry += " (emulated)" if name.startswith("guest") or _label(run, row) != row else ""
         rows.append([what, theirs, entry])
-    return _grid(["", "The study", ours], rows)
+    return _grid(["", "The study", "Here"], rows)
 
 
 def write(run: Run, out: Path) -> None:
@@ -203,10 +187,7 @@ def write(run: Run, out: Path) -> None:
         METHOD.format(seconds=run.size.seconds),
         *(block for table in run.tables for block in _section(run, table, out)),
         "## The studies",
-        f"{SMM_STUDY}, on real machines of the Core 2's age:",
-        _study(run, SMM_FIGURES, "Here"),
-        f"{TPM_STUDY}, an AMD firmware TPM against the processor:",
-        _study(run, TPM_FIGURES, "Here (swtpm, emulated)" if run.emulated_tpm else "Here"),
+        *(f"{study}\n\n{_study(run, figures)}" for study, figures in STUDIES.items()),
         "## Not measured in this run",
         "\n".join(f"- {line}" for line in missing),
     ]

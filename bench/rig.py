@@ -54,6 +54,7 @@ class Rig:
         self, prefix: Path, programs: Path, folder: Path, size: Size, tcti: str | None, guest: bool
     ) -> None:
         self.prefix, self.programs, self.folder = prefix, programs, folder
+        self.image_program = prefix / "bin/keyward-image"
         self.size, self.guest = size, guest
         self.swtpm = None if tcti else folder / "swtpm"
         self.tcti = tcti or swtpm_setup.tcti(folder / "swtpm")
@@ -74,12 +75,22 @@ class Rig:
     def certificate(self, key_type: str) -> Path:
         return self.ordinary_key(key_type).with_suffix(".crt")
 
-    def ordinary_key(self, key_type: str) -> Path:
-        key = self.folder / f"{key_type}.pem"
+    def ordinary_key(self, name: str) -> Path:
+        """The name is a key type, and for a second key of that type a dash and any word."""
+        key, key_type = self.folder / f"{name}.pem", name.partition("-")[0]
         if not key.exists():
             files = ["-noenc", "-keyout", key, "-out", key.with_suffix(".crt")]
             request = ["req", "-x509", "-subj", "/CN=localhost", "-newkey", *NEW_KEY[key_type]]
             run("openssl", *request, *files)
+        return key
+
+    def key_for(self, pairing: str, name: str) -> Path:
+        """Needs the pairing's holder. With one slot, the file is of no use to any other."""
+        if pairing == ORDINARY:
+            return self.ordinary_key(name)
+        key = self.folder / f"{name}.{pairing}.key"
+        if not key.exists():
+            self.keyward("import", self.ordinary_key(name), "--out", key)
         return key
 
     def _keyd_operations(self) -> int:
@@ -125,11 +136,7 @@ class Rig:
                 keyd.wait_until(lambda: "listening on" in keyd.log.read_text())
                 holder.counters["keyd"] = self._keyd_operations
             if key_type:
-                # With one slot, the file is of no use to any other holder.
-                key = self.folder / f"{key_type}.{pairing}.key"
-                if not key.exists():
-                    self.keyward("import", self.ordinary_key(key_type), "--out", key)
-                holder.key = str(key)
+                holder.key = str(self.key_for(pairing, key_type))
             yield holder
 
     def time(

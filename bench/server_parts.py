@@ -64,7 +64,8 @@ def _key_types(rig: Rig) -> dict[str, str]:
 def handshakes(rig: Rig) -> Plan:
     method = (
         f"Full TLS 1.3 handshakes with {WORKERS} nginx workers. {LOAD} CPU is that of nginx and "
-        f"the key's holders together. Latency runs from connecting to the end of a {SMALL_PAGE}-byte page."
+        "the key's holders together. Latency runs from connecting to the end of a "
+        f"{SMALL_PAGE}-byte page."
     )
     table = Table("handshakes", "nginx handshakes", method, ORDINARY, HANDSHAKE_UNITS)
     plan = Plan(table, rig.size.rounds)

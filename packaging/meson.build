@@ -7,7 +7,8 @@ paths = {
   'DATA': get_option('prefix') / get_option('datadir') / 'keyward',
 }
 
-foreach page : ['keyward.1', 'keyward-attach.8', 'keyd.8', 'provider-keyward.7']
+pages = ['keyward.1', 'keyward-image.1', 'keyward-attach.8', 'keyd.8', 'provider-keyward.7']
+foreach page : pages
   install_man(configure_file(input: 'man' / page + '.in', output: page, configuration: paths))
 endforeach
 

@@ -32,6 +32,17 @@ def test_every_figure_is_backed_by_its_holders_counts(tmp_path):
     ElementTree.parse(tmp_path / "performance-signing.svg")
 
 
+def test_images_and_blocks_are_measured_with_their_keys_in_the_holders(tmp_path):
+    cells = bench(tmp_path, "images,blocks_write")
+    samples = {(cell["row"], cell["column"]): cell["samples"][0] for cell in cells}
+    assert samples["sign, ipc", "97 MiB"]["counted"] == {"keyd": 1}
+    assert samples["sign, tpm", "29 MiB"]["counted"] == {"swtpm": 1}
+    signed, keyed = (samples["ipc", f"scheme {scheme}, 64 KiB"] for scheme in (1, 3))
+    assert signed["counted"] == {"keyd": signed["operations"]}
+    assert keyed["counted"] == {"keyd": 4}
+    assert signed["figures"]["host_us"] > 0 < signed["figures"]["disk_us"]
+
+
 def test_a_missing_tpm_fails_its_own_row_and_no_other(tmp_path):
     cells = bench(tmp_path, "crossings", "--tcti", f"swtpm:path={tmp_path}/absent", status=1)
     assert [cell["row"] for cell in cells if not cell["samples"]] == ["empty TPM command"]

@@ -10,7 +10,13 @@ pytestmark = pytest.mark.unsanitized
 
 MOVE = guide("existing-site")["Move the key"]
 UNITS = "keyward-keyd.socket keyward-keyd.service"
-PAGES = ["man1/keyward.1", "man7/provider-keyward.7", "man8/keyd.8", "man8/keyward-attach.8"]
+PAGES = [
+    "man1/keyward.1",
+    "man1/keyward-image.1",
+    "man7/provider-keyward.7",
+    "man8/keyd.8",
+    "man8/keyward-attach.8",
+]
 
 
 def main_pid(machine, unit):

@@ -148,9 +148,10 @@ static kw_status exchange(kw_connection *connection, const kw_message *request, 
         return status;
     /* Ours is the last reply. */
     status = settle_tickets(connection, deadline);
-    while (status == KW_OK && connection->unanswered > 0) {
+    while (status == KW_OK) {
         status = kw_channel_receive(channel, deadline, reply);
-        connection->unanswered -= status == KW_OK;
+        if (status == KW_OK && --connection->unanswered == 0)
+            break;
     }
     return status;
 }

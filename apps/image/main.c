@@ -1,0 +1,26 @@
+/* keyward-image. It uses libcrypto's public API alone, and so any backend or an ordinary key. */
+#include "complain.h"
+#include "options.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define EXIT_USAGE 2
+
+int main(int argc, char **argv)
+{
+    kw_options options;
+    kw_command *command = kw_options_parse(argc, argv, &options);
+
+    if (command == NULL) {
+        fputs("Try `keyward-image --help`.\n", stderr);
+        return EXIT_USAGE;
+    }
+    /* A limit on the size of files is then an error like any other. */
+    signal(SIGXFSZ, SIG_IGN);
+    bool done = command(&options);
+    if (fflush(stdout) != 0)
+        done = kw_complain("cannot write to standard output: %m");
+    return done ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,23 @@
+/* The command line. */
+#ifndef KW_IMAGE_OPTIONS_H
+#define KW_IMAGE_OPTIONS_H
+
+#include "portable/format.h"
+
+typedef struct kw_options {
+    const char *key; /* --key or --pubkey */
+    const char *in;
+    const char *out; /* may be NULL for verify */
+    kw_image_hash_id hash;
+    uint32_t block_size;
+    unsigned threads; /* 0 for one on each core */
+    bool json;
+} kw_options;
+
+typedef bool kw_command(const kw_options *options);
+kw_command kw_sign, kw_verify, kw_inspect;
+
+/* NULL after saying what is wrong with the usage. Borrows `argv`. */
+kw_command *kw_options_parse(int argc, char **argv, kw_options *options);
+
+#endif

@@ -1,0 +1,163 @@
+#include "output.h"
+
+#include "complain.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#define DESCRIPTORS "/proc/self/fd"
+#define MODE 0666
+#define SAMPLE_SIZE 65536
+/* Keyward's DER files start with their name, behind two headers. */
+#define DER_START 24
+
+static bool complain_of_writing(const kw_output *output)
+{
+    return kw_complain("cannot write %s: %m", output->path);
+}
+
+static bool contains(const char *sample, size_t size, const char *text)
+{
+    return memmem(sample, size, text, strlen(text)) != NULL;
+}
+
+static bool holds_a_secret(const char *sample, size_t size)
+{
+    size_t start = size < DER_START ? size : DER_START;
+
+    /* A firmware image may well have the words of a PEM label in it, but is not text. */
+    if (memchr(sample, '\0', size) == NULL &&
+        (contains(sample, size, "PRIVATE KEY-----") || contains(sample, size, "KEYWARD ROOT-----")))
+        return true;
+    return contains(sample, start, "\x0bkeyward key") ||
+           contains(sample, start, "\x0ckeyward root");
+}
+
+static bool check_not_a_secret(const char *path)
+{
+    static char sample[SAMPLE_SIZE];
+    FILE *file = fopen(path, "re");
+
+    if (file == NULL)
+        return kw_complain("%s exists, and may be a key: %m; remove it, or choose another --out",
+                           path);
+    size_t size = fread(sample, 1, sizeof(sample), file);
+    bool secret = holds_a_secret(sample, size);
+    explicit_bzero(sample, size);
+    fclose(file);
+    return !secret || kw_complain("%s holds a key or a root, and is never replaced; choose another "
+                                  "--out",
+                                  path);
+}
+
+static bool is_same(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static bool check_replaceable(const kw_output *output, const kw_input *input, const char *key)
+{
+    const char *path = output->path;
+    struct stat existing;
+    struct stat key_facts;
+
+    if (lstat(path, &existing) != 0)
+        return errno == ENOENT || complain_of_writing(output);
+    if (!S_ISREG(existing.st_mode))
+        return kw_complain("%s exists, and is %s; choose another --out", path,
+                           S_ISLNK(existing.st_mode) ? "a symbolic link" : "not a regular file");
+    if (is_same(&existing, &input->facts))
+        return kw_complain("%s is the input, and is never replaced; choose another --out", path);
+    if (stat(key, &key_facts) == 0 && is_same(&existing, &key_facts))
+        return kw_complain("%s is the key, and is never replaced; choose another --out", path);
+    return check_not_a_secret(path);
+}
+
+/* Gives the draft a name, by creating it or by linking the nameless file. */
+static bool name_draft(kw_output *output)
+{
+    char source[sizeof(DESCRIPTORS) + 16];
+    char name[sizeof(output->draft)];
+    uint64_t number = 0;
+
+    if (getrandom(&number, sizeof(number), 0) < 0)
+        return false;
+    snprintf(name, sizeof(name), ".keyward-%016" PRIx64, number);
+    snprintf(source, sizeof(source), DESCRIPTORS "/%d", output->descriptor);
+    if (output->descriptor < 0)
+        output->descriptor =
+            openat(output->folder, name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, MODE);
+    else if (linkat(AT_FDCWD, source, output->folder, name, AT_SYMLINK_FOLLOW) != 0)
+        return false;
+    if (output->descriptor >= 0)
+        memcpy(output->draft, name, sizeof(name));
+    return output->descriptor >= 0;
+}
+
+bool kw_output_open(kw_output *output, const char *path, uint64_t size, const kw_input *input,
+                    const char *key)
+{
+    char copy[PATH_MAX];
+
+    *output = KW_NO_OUTPUT;
+    output->path = path;
+    output->keeps_holes = kw_input_has_holes(input);
+    if (!check_replaceable(output, input, key))
+        return false;
+    snprintf(copy, sizeof(copy), "%s", path);
+    output->folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (output->folder < 0)
+        return complain_of_writing(output);
+    /* A file with no name vanishes if we are killed, but not every file system can make one. */
+    if (access(DESCRIPTORS, F_OK) == 0)
+        output->descriptor = openat(output->folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, MODE);
+    return ((output->descriptor >= 0 || name_draft(output)) &&
+            ftruncate(output->descriptor, (off_t)size) == 0) ||
+           complain_of_writing(output);
+}
+
+bool kw_output_write(const kw_output *output, uint64_t offset, const uint8_t *bytes, size_t size)
+{
+    if (output->keeps_holes && bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0)
+        return true;
+    while (size > 0) {
+        ssize_t count = pwrite(output->descriptor, bytes, size, (off_t)offset);
+
+        if (count < 0 && errno == EINTR)
+            continue;
+        if (count < 0)
+            return complain_of_writing(output);
+        bytes += count;
+        offset += (size_t)count;
+        size -= (size_t)count;
+    }
+    return true;
+}
+
+bool kw_output_publish(kw_output *output)
+{
+    if (fsync(output->descriptor) != 0 || (output->draft[0] == '\0' && !name_draft(output)) ||
+        renameat(output->folder, output->draft, AT_FDCWD, output->path) != 0)
+        return complain_of_writing(output);
+    output->draft[0] = '\0';
+    /* Some file systems cannot, and by now the file is in place. */
+    fsync(output->folder);
+    return true;
+}
+
+void kw_output_close(const kw_output *output)
+{
+    if (output->draft[0] != '\0')
+        unlinkat(output->folder, output->draft, 0);
+    if (output->descriptor >= 0)
+        close(output->descriptor);
+    if (output->folder >= 0)
+        close(output->folder);
+}

@@ -1,0 +1,29 @@
+/* A file that several threads write at once, and that gets its name only when it is whole. */
+#ifndef KW_IMAGE_OUTPUT_H
+#define KW_IMAGE_OUTPUT_H
+
+#include "input.h"
+
+/* Starts as KW_NO_OUTPUT. Close it also after a failure. */
+typedef struct kw_output {
+    const char *path;
+    int descriptor;
+    int folder;
+    char draft[32]; /* its name in the folder, once it has one */
+    bool keeps_holes;
+} kw_output;
+
+#define KW_NO_OUTPUT ((kw_output){.descriptor = -1, .folder = -1})
+
+/* Refuses to replace the input, the file `key`, or any other file that looks like a key. */
+bool kw_output_open(kw_output *output, const char *path, uint64_t size, const kw_input *input,
+                    const char *key);
+
+/* Each place may be written once. */
+bool kw_output_write(const kw_output *output, uint64_t offset, const uint8_t *bytes, size_t size);
+bool kw_output_publish(kw_output *output);
+
+/* Leaves nothing behind unless it was published. */
+void kw_output_close(const kw_output *output);
+
+#endif

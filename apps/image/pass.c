@@ -1,0 +1,175 @@
+#include "pass.h"
+
+#include "complain.h"
+#include "digest.h"
+#include "progress.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A thread takes a run of blocks at a time: few enough to stay in its cache, and at least one. */
+#define RUN_SIZE ((size_t)160 * 1024)
+/* How far threads may get ahead of the slowest, in runs for each. */
+#define SLOTS_PER_THREAD 8
+#define STACK_SIZE ((size_t)128 * 1024)
+#define MEMORY_BUDGET ((size_t)40 * 1024 * 1024)
+#define MOST_THREADS 128
+
+typedef struct crew {
+    const kw_pass *pass;
+    size_t digest_size;
+    size_t blocks_per_run;
+    size_t run_size;
+    uint64_t run_count;
+    /* The root takes digests in order, so those of run N wait in slot N % slot_count. */
+    size_t slot_count;
+    uint8_t *slots;
+
+    pthread_mutex_t lock; /* for the rest */
+    pthread_cond_t moved;
+    size_t *filled; /* for each slot, how many digests are ready in it */
+    uint64_t taken;
+    uint64_t added;
+    bool failed;
+    kw_image_root *root;
+    kw_progress progress;
+} crew;
+
+static uint64_t least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static uint8_t *slot_of(const crew *self, uint64_t run)
+{
+    return self->slots + run % self->slot_count * self->blocks_per_run * self->digest_size;
+}
+
+/* Gives the number of blocks, or 0 after a failure. */
+static size_t hash_run(const crew *self, uint64_t run, const kw_image_hash *hash, uint8_t *bytes)
+{
+    const kw_pass *pass = self->pass;
+    const kw_image_header *header = pass->header;
+    uint64_t start = run * self->run_size;
+    size_t size = least(self->run_size, header->length - start);
+    size_t count = 0;
+
+    if (!kw_input_read(pass->input, pass->input_offset + start, bytes, size))
+        return 0;
+    for (size_t at = 0; at < size; at += header->block_size, count++) {
+        if (!kw_image_hash_block(hash, header->hash, run * self->blocks_per_run + count, bytes + at,
+                                 least(header->block_size, size - at),
+                                 slot_of(self, run) + count * self->digest_size))
+            return kw_complain_crypto("cannot hash %s", pass->input->path);
+    }
+    if (pass->output != NULL &&
+        !kw_output_write(pass->output, pass->output_offset + start, bytes, size))
+        return 0;
+    return count;
+}
+
+static bool take_run(crew *self, uint64_t *run)
+{
+    pthread_mutex_lock(&self->lock);
+    while (!self->failed && self->taken - self->added == self->slot_count)
+        pthread_cond_wait(&self->moved, &self->lock);
+    bool taken = !self->failed && self->taken < self->run_count;
+    *run = self->taken;
+    self->taken += taken;
+    pthread_mutex_unlock(&self->lock);
+    return taken;
+}
+
+static void hand_in(crew *self, uint64_t run, size_t count)
+{
+    pthread_mutex_lock(&self->lock);
+    self->failed |= count == 0;
+    self->filled[run % self->slot_count] = count;
+    for (size_t *next; *(next = &self->filled[self->added % self->slot_count]) > 0; *next = 0)
+        kw_image_root_add(self->root, slot_of(self, self->added++), *next);
+    if (!self->failed)
+        kw_progress_draw(&self->progress,
+                         least(self->added * self->run_size, self->progress.total));
+    pthread_cond_broadcast(&self->moved);
+    pthread_mutex_unlock(&self->lock);
+}
+
+/* Without memory it leaves the work to the others. */
+static void *work(void *argument)
+{
+    crew *self = argument;
+    kw_image_hash hash = kw_digest_new();
+    uint8_t *bytes = malloc(self->run_size);
+
+    for (uint64_t run = 0; bytes != NULL && take_run(self, &run);)
+        hand_in(self, run, hash_run(self, run, &hash, bytes));
+    free(bytes);
+    kw_digest_free(&hash);
+    return NULL;
+}
+
+static size_t count_cores(void)
+{
+    cpu_set_t cores;
+
+    return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? (size_t)CPU_COUNT(&cores)
+                                                            : MOST_THREADS;
+}
+
+static size_t count_threads(const crew *self)
+{
+    size_t wanted = self->pass->threads != 0 ? self->pass->threads : count_cores();
+    size_t each =
+        STACK_SIZE + self->run_size + SLOTS_PER_THREAD * self->blocks_per_run * self->digest_size;
+
+    return least(least(wanted, self->run_count), least(MEMORY_BUDGET / each, MOST_THREADS));
+}
+
+/* The calling thread is one of them, so the work is done even if no other can start. */
+static void work_together(crew *self, size_t threads)
+{
+    pthread_t others[MOST_THREADS];
+    pthread_attr_t attributes;
+    size_t started = 0;
+
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    while (started + 1 < threads && pthread_create(&others[started], &attributes, work, self) == 0)
+        started++;
+    pthread_attr_destroy(&attributes);
+    work(self);
+    while (started > 0)
+        pthread_join(others[--started], NULL);
+}
+
+bool kw_pass_run(const kw_pass *pass, kw_image_root *root)
+{
+    const kw_image_header *header = pass->header;
+    size_t blocks_per_run = header->block_size < RUN_SIZE ? RUN_SIZE / header->block_size : 1;
+    crew self = {
+        .pass = pass,
+        .digest_size = kw_image_digest_size(header->hash),
+        .blocks_per_run = blocks_per_run,
+        .run_size = blocks_per_run * header->block_size,
+        .run_count = (kw_image_block_count(header) + blocks_per_run - 1) / blocks_per_run,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .moved = PTHREAD_COND_INITIALIZER,
+        .root = root,
+        .progress = kw_progress_begin(header->length),
+    };
+    size_t threads = count_threads(&self);
+
+    if (threads == 0)
+        return true;
+    self.slot_count = threads * SLOTS_PER_THREAD;
+    self.slots = calloc(self.slot_count, blocks_per_run * self.digest_size);
+    self.filled = calloc(self.slot_count, sizeof(*self.filled));
+    if (self.slots != NULL && self.filled != NULL)
+        work_together(&self, threads);
+    kw_progress_end(&self.progress);
+    free(self.slots);
+    free(self.filled);
+    return !self.failed && (self.added == self.run_count || kw_complain("out of memory"));
+}

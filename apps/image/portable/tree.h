@@ -1,0 +1,39 @@
+/* The hashes of an image: one for each block, in any order or all at once, and the root of them. */
+#ifndef KW_IMAGE_TREE_H
+#define KW_IMAGE_TREE_H
+
+#include "format.h"
+
+/* The caller's hash function, with the state of one computation. `finish` writes the digest. */
+typedef struct kw_image_hash {
+    void *state;
+    bool (*begin)(void *state, kw_image_hash_id id);
+    bool (*update)(void *state, const uint8_t *data, size_t size);
+    bool (*finish)(void *state, uint8_t *digest);
+} kw_image_hash;
+
+bool kw_image_hash_block(const kw_image_hash *hash, kw_image_hash_id id, uint64_t index,
+                         const uint8_t *block, size_t size, uint8_t *digest);
+
+/* Gives a header's `key_hash`, from a SubjectPublicKeyInfo in DER. */
+bool kw_image_hash_key(const kw_image_hash *hash, kw_image_hash_id id, const uint8_t *key,
+                       size_t size, uint8_t key_hash[KW_IMAGE_LONGEST_DIGEST]);
+
+/* A failure is remembered, and reported by kw_image_root_finish. */
+typedef struct kw_image_root {
+    kw_image_hash hash; /* in use until the root is finished, so blocks need another */
+    size_t digest_size;
+    uint64_t blocks_left;
+    bool failed;
+} kw_image_root;
+
+void kw_image_root_begin(kw_image_root *root, const kw_image_hash *hash,
+                         const kw_image_header *header);
+
+/* Takes the digests of the next `count` blocks, one after another with no gaps. */
+void kw_image_root_add(kw_image_root *root, const uint8_t *digests, size_t count);
+
+/* False too unless exactly the header's number of blocks were added. */
+bool kw_image_root_finish(kw_image_root *root, uint8_t *digest);
+
+#endif

@@ -1,0 +1,18 @@
+/* A bar on standard error, if that is a terminal. One thread at a time. */
+#ifndef KW_IMAGE_PROGRESS_H
+#define KW_IMAGE_PROGRESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct kw_progress {
+    uint64_t total;
+    bool shown;
+    int percent; /* as last drawn */
+} kw_progress;
+
+kw_progress kw_progress_begin(uint64_t total);
+void kw_progress_draw(kw_progress *progress, uint64_t done);
+void kw_progress_end(const kw_progress *progress);
+
+#endif

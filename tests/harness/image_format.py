@@ -1,0 +1,75 @@
+"""Signed images, written from docs/images.md and sharing no code with keyward-image."""
+
+import hashlib
+import struct
+
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, utils
+
+HEADER = struct.Struct("<8sHHHHQII64s")
+PAYLOAD_OFFSET = 4096
+HASHES = ["sha3-256", "sha3-384", "sha3-512", "sha256", "sha384", "sha512"]
+
+
+def _hash(name, *parts):
+    return hashlib.new(name.replace("-", "_"), b"".join(parts)).digest()
+
+
+def _prehashed(name):
+    return utils.Prehashed(getattr(hashes, name.upper().replace("-", "_"))())
+
+
+def _scheme_and_size(public):
+    if isinstance(public, ed25519.Ed25519PublicKey):
+        return 1, 64
+    size = (public.key_size + 7) // 8
+    return (2, 2 * size) if isinstance(public, ec.EllipticCurvePublicKey) else (3, size)
+
+
+def key_hash(public, name):
+    form = serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+    return _hash(name, public.public_bytes(*form))
+
+
+def _header(public, payload, name, block_size):
+    fields = 1, HASHES.index(name) + 1, *_scheme_and_size(public), len(payload), block_size, 0
+    return HEADER.pack(b"KWIMAGE\n", *fields, key_hash(public, name))
+
+
+def _root(header, payload, name, block_size):
+    blocks = [
+        _hash(name, b"\0", struct.pack("<Q", index), payload[start : start + block_size])
+        for index, start in enumerate(range(0, len(payload), block_size))
+    ]
+    return _hash(name, b"\2", _hash(name, b"\1", header), *blocks)
+
+
+def sign(private, payload, name="sha3-384", block_size=81920):
+    header = _header(private.public_key(), payload, name, block_size)
+    root = _root(header, payload, name, block_size)
+    scheme, size = _scheme_and_size(private.public_key())
+    if scheme == 1:
+        signature = private.sign(root)
+    elif scheme == 2:
+        pair = utils.decode_dss_signature(private.sign(root, ec.ECDSA(_prehashed(name))))
+        signature = b"".join(number.to_bytes(size // 2, "big") for number in pair)
+    else:
+        signature = private.sign(root, padding.PKCS1v15(), _prehashed(name))
+    return (header + signature).ljust(PAYLOAD_OFFSET, b"\0") + payload
+
+
+def verify(public, image):
+    """Gives the payload, or raises."""
+    _, _, number, scheme, size, _, block_size, _, _ = HEADER.unpack_from(image)
+    name, payload = HASHES[number - 1], image[PAYLOAD_OFFSET:]
+    header, signature = _header(public, payload, name, block_size), image[HEADER.size :][:size]
+    assert image[:PAYLOAD_OFFSET] == (header + signature).ljust(PAYLOAD_OFFSET, b"\0")
+    root = _root(header, payload, name, block_size)
+    if scheme == 1:
+        public.verify(signature, root)
+    elif scheme == 2:
+        r, s = (int.from_bytes(signature[at:][: size // 2], "big") for at in (0, size // 2))
+        public.verify(utils.encode_dss_signature(r, s), root, ec.ECDSA(_prehashed(name)))
+    else:
+        public.verify(signature, root, padding.PKCS1v15(), _prehashed(name))
+    return payload

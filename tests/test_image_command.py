@@ -1,0 +1,127 @@
+"""keyward-image names the cause of bad input, and loses no file."""
+
+import os
+import pty
+import shutil
+import subprocess
+
+import pytest
+from harness.images import IMAGE, Signer, payload_of
+from harness.product import environment, run
+
+
+@pytest.fixture
+def signer(tmp_path):
+    made = Signer(tmp_path, "p256")
+    made.sign(payload_of(500_000))
+    return made
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("", "sign, verify or inspect"),
+        ("sign --in a --out b", "needs --key"),
+        ("verify --pubkey k", "needs --in"),
+        ("verify --pubkey k --in a --hash sha256", "verify has no --hash"),
+        ("verify --pubkey k --in a --in b", "given twice"),
+        ("verify --pubkey k --in a b", "unexpected argument 'b'"),
+        ("verify --pubkey", "needs a value"),
+        ("verify --fast", "unknown option --fast"),
+        ("sign --hash md5", "choose sha3-256"),
+        *((f"sign --block-size {size}", "64 bytes to 16M") for size in (0, 63, -1, "17M", "8x")),
+        *((f"verify --threads {count}", "from 1 to") for count in (0, -1, "1K", 1 << 64)),
+    ],
+)
+def test_wrong_usage_exits_2_with_its_cause(arguments, cause):
+    assert cause in run(IMAGE, *arguments.split(), status=2).stderr
+
+
+def test_a_failed_verification_keeps_the_earlier_output_and_success_replaces_it(signer):
+    image = signer.signed.read_bytes()
+    signer.output.write_bytes(b"earlier")
+    signer.signed.write_bytes(image[:-1] + bytes([image[-1] ^ 1]))
+    signer.verify_file("--out", signer.output, status=1)
+    assert signer.output.read_bytes() == b"earlier"
+    assert signer.verify(image) == payload_of(500_000)
+
+
+def test_no_input_key_root_or_link_is_ever_replaced(site):
+    signer = Signer(site.folder)
+    signer.sign(b"kernel")
+    sealed, der, link = site.genkey("p256"), site.folder / "key.der", site.folder / "link"
+    site.openssl("pkey", "-in", sealed, "-outform", "DER", "-out", der)
+    link.symlink_to(signer.signed)
+    precious = [signer.input, signer.key, sealed, der, site.folder / "keyd.root", link]
+    for signer.signed in precious:
+        before = signer.signed.read_bytes()
+        assert "choose another --out" in signer.sign_file(status=1).stderr
+        assert signer.signed.read_bytes() == before
+    assert link.is_symlink()
+
+
+def test_a_full_disk_leaves_no_output(signer):
+    before = set(signer.folder.iterdir())
+    files = ["--pubkey", signer.pubkey, "--in", signer.signed, "--out", signer.output]
+    result = run("prlimit", "--fsize=100000", IMAGE, "verify", *files, status=1)
+    assert f"cannot write {signer.output}" in result.stderr
+    assert set(signer.folder.iterdir()) == before
+
+
+def test_what_is_not_a_file_is_refused_as_input(signer):
+    os.mkfifo(signer.folder / "pipe")
+    for name, cause in {"absent": "No such file", ".": "regular", "pipe": "regular"}.items():
+        signer.input = signer.folder / name
+        assert cause in signer.sign_file(status=1).stderr
+
+
+def test_one_key_verifies_in_all_its_forms(signer):
+    der, compressed, certificate = (signer.folder / name for name in ("der", "short", "crt"))
+    run("openssl", "pkey", "-in", signer.key, "-pubout", "-outform", "DER", "-out", der)
+    run(
+        "openssl",
+        "ec",
+        "-in",
+        signer.key,
+        "-pubout",
+        "-conv_form",
+        "compressed",
+        "-out",
+        compressed,
+    )
+    run("openssl", "req", "-x509", "-key", signer.key, "-subj", "/CN=signer", "-out", certificate)
+    for signer.pubkey in (der, compressed, certificate):
+        assert "Verified" in signer.verify_file().stdout
+    signer.pubkey = signer.key
+    assert "-pubout" in signer.verify_file(status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "algorithm", ["X25519", "ED448", "RSA -pkeyopt bits:1024", "EC -pkeyopt group:secp256k1"]
+)
+def test_an_unsuitable_key_is_refused_by_name(signer, algorithm):
+    run("openssl", "genpkey", "-algorithm", *algorithm.split(), "-out", signer.key)
+    assert f"{algorithm.split()[0]} key; images need" in signer.sign_file(status=1).stderr
+
+
+def test_a_keyward_key_says_why_it_cannot_be_used(ipc_site):
+    signer = Signer(ipc_site.folder)
+    signer.input.write_bytes(b"kernel")
+    shutil.copy(ipc_site.genkey("ed25519"), signer.key)
+    assert "OPENSSL_CONF" in signer.sign_file(status=1).stderr
+    ipc_site.keyd.stop()
+    assert str(ipc_site.socket) in signer.sign_file(config=ipc_site.config, status=1).stderr
+    assert not signer.signed.exists()
+
+
+def test_progress_is_shown_on_a_terminal_and_nowhere_else(signer):
+    assert signer.verify_file().stderr == ""
+    ours, theirs = pty.openpty()
+    command = [IMAGE, "verify", "--pubkey", signer.pubkey, "--in", signer.signed]
+    subprocess.run(command, env=environment(IMAGE), stderr=theirs, check=True)
+    shown = b""
+    while not shown.endswith(b"\033[K"):
+        shown += os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+    assert b"####] 100%" in shown
