@@ -14,6 +14,7 @@
 
 #define DESCRIPTORS "/proc/self/fd"
 #define MODE 0666
+#define STRETCH ((uint64_t)2 * 1024 * 1024)
 #define SAMPLE_SIZE 65536
 /* Keyward's DER files start with their name, behind two headers. */
 #define DER_START 24
@@ -123,10 +124,20 @@ bool kw_output_open(kw_output *output, const char *path, uint64_t size, const kw
            complain_of_writing(output);
 }
 
+/* Lets the disk work while we hash, which leaves little for the final sync to wait for. */
+static void start_writing_back(const kw_output *output, uint64_t offset, size_t size)
+{
+    uint64_t stretch = offset / STRETCH;
+
+    if (stretch > 0 && (offset + size) / STRETCH != stretch)
+        sync_file_range(output->descriptor, 0, (off_t)(stretch * STRETCH), SYNC_FILE_RANGE_WRITE);
+}
+
 bool kw_output_write(const kw_output *output, uint64_t offset, const uint8_t *bytes, size_t size)
 {
     if (output->keeps_holes && bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0)
         return true;
+    start_writing_back(output, offset, size);
     while (size > 0) {
         ssize_t count = pwrite(output->descriptor, bytes, size, (off_t)offset);
 
