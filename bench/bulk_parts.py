@@ -64,8 +64,8 @@ def _verify_image(rig: Rig, size: int, kib: int, *options: object) -> Sample:
 def images(rig: Rig) -> Plan:
     method = (
         "Whole runs of `openssl dgst -sha3-384` and of `keyward-image`, by the wall clock, with a "
-        "P-256 key and the file in the page cache. Verifying writes nothing. Signing includes "
-        "writing the image and syncing it, and must be one operation in the backend."
+        "P-256 key and the file in the page cache. Signing, and verifying with `--out`, include "
+        "writing a file and syncing it. Signing must be one operation in the backend."
     )
     plan = Plan(Table("images", "Signed images", method, DGST, {"rate": "MB/s"}), rig.size.rounds)
     for column, real_size in IMAGES.items():
@@ -74,6 +74,8 @@ def images(rig: Rig) -> Plan:
         for kib in reversed(BLOCK_KIB):
             plan.add(f"verify, {kib} KiB", column, _verify_image, rig, size, kib)
         plan.add(f"{VERIFY}, 1 thread", column, _verify_image, rig, size, 80, "--threads", 1)
+        extracted = rig.folder / "extracted"
+        plan.add(f"{VERIFY}, with --out", column, _verify_image, rig, size, 80, "--out", extracted)
         for pairing in (ORDINARY, "ipc", "tpm"):
             plan.add(f"sign, {pairing}", column, _sign_image, rig, size, pairing)
     return plan

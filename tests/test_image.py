@@ -73,6 +73,13 @@ def test_every_changed_bit_is_refused_by_the_verifier(tmp_path):
     assert result.stdout == f"accepted as it is, and 0 of {8 * len(image)} changes\n"
 
 
+def test_the_mirror_of_an_ecdsa_signature_is_refused(tmp_path):
+    signer = Signer(tmp_path, "p256")
+    image, at = signer.sign(b"kernel"), HEADER.size + 32
+    mirror = image_format.ORDERS[256] - int.from_bytes(image[at : at + 32], "big")
+    assert "not match" in signer.refusal(image[:at] + mirror.to_bytes(32, "big") + image[at + 32 :])
+
+
 def test_swapped_cut_and_extended_images_are_refused_by_cause(tmp_path):
     signer = Signer(tmp_path)
     image = signer.sign(payload_of(3 * BLOCK))
@@ -127,13 +134,15 @@ def test_an_image_costs_one_backend_operation_and_verifying_none(pairing, key_ty
         )
 
 
-# The sanitizers reserve far more than the limit for themselves.
+def peak_mebibytes(*arguments):
+    """Of everything that is resident, which the heap is a part of."""
+    command = ["time", "--format=%M", IMAGE, *arguments, "--threads", 4096]
+    return int(run(*command, timeout=900).stderr.split()[-1]) / 1024
+
+
+# The sanitizers take far more than the limit for themselves.
 @pytest.mark.unsanitized
 def test_a_10_gib_image_needs_under_64_mib_with_any_number_of_threads(tmp_path):
-    def within(mebibytes, command, *arguments, status=0):
-        limited = ["prlimit", f"--data={mebibytes << 20}", IMAGE, command, "--threads", 4096]
-        return run(*limited, *arguments, status=status, timeout=900)
-
     signer, size, marked = Signer(tmp_path), 10 << 30, 9 << 30
     with signer.input.open("wb") as sparse:
         sparse.truncate(size)
@@ -151,14 +160,17 @@ def test_a_10_gib_image_needs_under_64_mib_with_any_number_of_threads(tmp_path):
     ]
     verifying = ["--pubkey", signer.pubkey, "--in", signer.signed]
 
-    assert "out of memory" in within(8, "sign", *signing, "--block-size", "16M", status=1).stderr
-    within(64, "sign", *signing)
-    within(64, "verify", *verifying, "--out", signer.output)
+    assert peak_mebibytes("sign", *signing) < 64
+    assert peak_mebibytes("verify", *verifying, "--out", signer.output) < 64
     with signer.output.open("rb") as output, signer.signed.open("r+b") as signed:
         assert signer.output.stat().st_size == size
         assert os.pread(output.fileno(), 6, marked - 1) == b"\0mark\0"
         os.pwrite(signed.fileno(), b"M", PAYLOAD_OFFSET + marked)
-    assert "changed after signing" in within(64, "verify", *verifying, status=1).stderr
+    assert "changed after signing" in signer.verify_file(status=1, timeout=900).stderr
+
+    os.truncate(signer.input, 256 << 20)
+    assert 16 < peak_mebibytes("sign", *signing, "--block-size", "16M") < 64
+    assert peak_mebibytes("sign", *signing, "--block-size", "64") < 64
 
 
 @pytest.mark.parametrize("key_type", ["ed25519", "p256", "rsa2048"])

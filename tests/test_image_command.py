@@ -28,6 +28,7 @@ def signer(tmp_path):
         ("verify --pubkey k --in a b", "unexpected argument 'b'"),
         ("verify --pubkey", "needs a value"),
         ("verify --fast", "unknown option --fast"),
+        ("verify -xy", "unknown option -x"),
         ("sign --hash md5", "choose sha3-256"),
         *((f"sign --block-size {size}", "64 bytes to 16M") for size in (0, 63, -1, "17M", "8x")),
         *((f"verify --threads {count}", "from 1 to") for count in (0, -1, "1K", 1 << 64)),
@@ -52,7 +53,9 @@ def test_no_input_key_root_or_link_is_ever_replaced(site):
     sealed, der, link = site.genkey("p256"), site.folder / "key.der", site.folder / "link"
     site.openssl("pkey", "-in", sealed, "-outform", "DER", "-out", der)
     link.symlink_to(signer.signed)
-    precious = [signer.input, signer.key, sealed, der, site.folder / "keyd.root", link]
+    plain_der = site.folder / "plain.der"
+    run("openssl", "pkey", "-in", signer.key, "-outform", "DER", "-out", plain_der)
+    precious = [signer.input, plain_der, signer.key, sealed, der, site.folder / "keyd.root", link]
     for signer.signed in precious:
         before = signer.signed.read_bytes()
         assert "choose another --out" in signer.sign_file(status=1).stderr
@@ -60,12 +63,50 @@ def test_no_input_key_root_or_link_is_ever_replaced(site):
     assert link.is_symlink()
 
 
-def test_a_full_disk_leaves_no_output(signer):
+def test_a_key_that_appears_during_the_run_is_not_replaced(signer):
+    pipe = signer.folder / "pipe"
+    os.mkfifo(pipe)
+    command = [IMAGE, "sign", "--key", pipe, "--in", signer.input, "--out", signer.output]
+    with subprocess.Popen(command, env=environment(IMAGE), stderr=subprocess.PIPE) as process:
+        with pipe.open("wb") as key:
+            shutil.copy(signer.key, signer.output)
+            key.write(signer.key.read_bytes())
+        assert b"never replaced" in process.stderr.read()
+    assert signer.output.read_bytes() == signer.key.read_bytes()
+
+
+def test_the_key_is_not_published_and_no_mode_is_widened(signer):
+    signer.signed.chmod(0o640)
+    signer.sign_file()
+    signer.verify_file("--out", signer.output, umask=0)
+    assert signer.signed.stat().st_mode == signer.output.stat().st_mode == 0o100640
+    signer.input = signer.key
+    assert "the key itself" in signer.sign_file(status=1).stderr
+
+
+# The leak checker cannot run under strace.
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("nameless", [True, False])
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (None, ""),
+        ("pwrite64:error=ENOSPC:when=2+", "No space left"),
+        ("pread64:error=EIO:when=9+", "Input/output error"),
+        ("pread64:retval=0:when=9+", "changed while it was being read"),
+        ("fsync:error=EIO", "Input/output error"),
+    ],
+)
+def test_a_failing_disk_stops_every_thread_and_leaves_no_output(signer, fault, cause, nameless):
+    signer.sign(payload_of(8_000_000))
     before = set(signer.folder.iterdir())
+    # Without /proc, the output has a temporary name from the start.
+    faults = [fault, None if nameless else "?access,?faccessat:error=ENOENT:when=3+"]
+    tracer = ["strace", "-f", "-o", os.devnull, *(f"--inject={each}" for each in faults if each)]
     files = ["--pubkey", signer.pubkey, "--in", signer.signed, "--out", signer.output]
-    result = run("prlimit", "--fsize=100000", IMAGE, "verify", *files, status=1)
-    assert f"cannot write {signer.output}" in result.stderr
-    assert set(signer.folder.iterdir()) == before
+    result = run(*tracer, IMAGE, "verify", *files, "--threads", 4, status=1 if fault else 0)
+    assert cause in result.stderr
+    assert set(signer.folder.iterdir()) - before == (set() if fault else {signer.output})
 
 
 def test_what_is_not_a_file_is_refused_as_input(signer):

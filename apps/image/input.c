@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <strings.h>
 #include <unistd.h>
 
 bool kw_input_open(kw_input *input, const char *path)
@@ -44,6 +45,22 @@ bool kw_input_read_prefix(const kw_input *input, uint8_t prefix[KW_IMAGE_PREFIX_
 {
     return kw_input_read(input, 0, prefix,
                          input->size < KW_IMAGE_PREFIX_SIZE ? input->size : KW_IMAGE_PREFIX_SIZE);
+}
+
+static bool is_at(const char *path, const struct stat *facts)
+{
+    struct stat other;
+
+    return stat(path, &other) == 0 && other.st_dev == facts->st_dev &&
+           other.st_ino == facts->st_ino;
+}
+
+bool kw_names_file(const char *name, const struct stat *facts)
+{
+    static const char scheme[] = "file:";
+
+    return is_at(name, facts) || (strncasecmp(name, scheme, sizeof(scheme) - 1) == 0 &&
+                                  is_at(name + sizeof(scheme) - 1, facts));
 }
 
 bool kw_input_has_holes(const kw_input *input)

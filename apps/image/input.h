@@ -20,6 +20,9 @@ bool kw_input_read(const kw_input *input, uint64_t offset, uint8_t *bytes, size_
 /* Reads as much of it as there is. */
 bool kw_input_read_prefix(const kw_input *input, uint8_t prefix[KW_IMAGE_PREFIX_SIZE]);
 
+/* Whether `name`, which may be a file: URI, is the file that has these facts. */
+bool kw_names_file(const char *name, const struct stat *facts);
+
 bool kw_input_has_holes(const kw_input *input);
 bool kw_input_check_unchanged(const kw_input *input);
 void kw_input_close(const kw_input *input);

@@ -17,10 +17,12 @@ int main(int argc, char **argv)
         fputs("Try `keyward-image --help`.\n", stderr);
         return EXIT_USAGE;
     }
-    /* A limit on the size of files is then an error like any other. */
+    /* These are then errors like any other. */
     signal(SIGXFSZ, SIG_IGN);
+    signal(SIGPIPE, SIG_IGN);
     bool done = command(&options);
-    if (fflush(stdout) != 0)
+    /* Status 1 promises that no output was left, so a lost line about one is no failure. */
+    if (fflush(stdout) != 0 && options.out == NULL)
         done = kw_complain("cannot write to standard output: %m");
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -134,7 +134,9 @@ static kw_command *parse_rest(const command *chosen, int argc, char **argv, kw_o
     for (int letter; valid && (letter = getopt_long(argc, argv, "-:h", known, NULL)) != -1;) {
         if (letter == 'h')
             return show_help;
-        if (letter == '?' || letter == ':')
+        if (letter == '?' && optopt != 0 && strncmp(argv[optind - 1], "--json", 6) != 0)
+            valid = kw_complain("unknown option -%c; options start with two dashes", optopt);
+        else if (letter == '?' || letter == ':')
             valid = kw_complain(letter == '?' ? "unknown option %s" : "%s needs a value",
                                 argv[optind - 1]);
         else if (letter == 1 && options->in != NULL)

@@ -7,17 +7,18 @@
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
+#include <openssl/asn1.h>
+#include <openssl/err.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 
 #define DESCRIPTORS "/proc/self/fd"
-#define MODE 0666
+#define PERMISSIONS 0777
+#define READ_AND_WRITE 0666
 #define STRETCH ((uint64_t)2 * 1024 * 1024)
 #define SAMPLE_SIZE 65536
-/* Keyward's DER files start with their name, behind two headers. */
-#define DER_START 24
 
 static bool complain_of_writing(const kw_output *output)
 {
@@ -29,16 +30,27 @@ static bool contains(const char *sample, size_t size, const char *text)
     return memmem(sample, size, text, strlen(text)) != NULL;
 }
 
+/* As are keys in DER, PKCS#12 files, and Keyward's own without their armour. */
+static bool is_one_sequence(const char *sample, size_t size)
+{
+    const uint8_t *cursor = (const uint8_t *)sample;
+    long length = 0;
+    int tag = 0;
+    int class = 0;
+    bool found =
+        ASN1_get_object(&cursor, &length, &tag, &class, (long)size) == V_ASN1_CONSTRUCTED &&
+        tag == V_ASN1_SEQUENCE && (const char *)cursor + length == sample + size;
+
+    ERR_clear_error();
+    return found;
+}
+
 static bool holds_a_secret(const char *sample, size_t size)
 {
-    size_t start = size < DER_START ? size : DER_START;
-
     /* A firmware image may well have the words of a PEM label in it, but is not text. */
-    if (memchr(sample, '\0', size) == NULL &&
-        (contains(sample, size, "PRIVATE KEY-----") || contains(sample, size, "KEYWARD ROOT-----")))
-        return true;
-    return contains(sample, start, "\x0bkeyward key") ||
-           contains(sample, start, "\x0ckeyward root");
+    return is_one_sequence(sample, size) ||
+           (memchr(sample, '\0', size) == NULL && (contains(sample, size, "PRIVATE KEY-----") ||
+                                                   contains(sample, size, "KEYWARD ROOT-----")));
 }
 
 static bool check_not_a_secret(const char *path)
@@ -53,32 +65,32 @@ static bool check_not_a_secret(const char *path)
     bool secret = holds_a_secret(sample, size);
     explicit_bzero(sample, size);
     fclose(file);
-    return !secret || kw_complain("%s holds a key or a root, and is never replaced; choose another "
-                                  "--out",
-                                  path);
+    return !secret ||
+           kw_complain("%s looks like a key or a root, and is never replaced; choose another --out",
+                       path);
 }
 
-static bool is_same(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-static bool check_replaceable(const kw_output *output, const kw_input *input, const char *key)
+/* `existing` has a mode of 0 if there is no such file. */
+static bool check_replaceable(const kw_output *output, struct stat *existing)
 {
     const char *path = output->path;
-    struct stat existing;
-    struct stat key_facts;
 
-    if (lstat(path, &existing) != 0)
+    existing->st_mode = 0;
+    if (lstat(path, existing) != 0)
         return errno == ENOENT || complain_of_writing(output);
-    if (!S_ISREG(existing.st_mode))
+    if (!S_ISREG(existing->st_mode))
         return kw_complain("%s exists, and is %s; choose another --out", path,
-                           S_ISLNK(existing.st_mode) ? "a symbolic link" : "not a regular file");
-    if (is_same(&existing, &input->facts))
+                           S_ISLNK(existing->st_mode) ? "a symbolic link" : "not a regular file");
+    if (kw_names_file(output->input->path, existing))
         return kw_complain("%s is the input, and is never replaced; choose another --out", path);
-    if (stat(key, &key_facts) == 0 && is_same(&existing, &key_facts))
+    if (kw_names_file(output->key, existing))
         return kw_complain("%s is the key, and is never replaced; choose another --out", path);
     return check_not_a_secret(path);
+}
+
+static mode_t new_mode(const kw_output *output)
+{
+    return (output->input->facts.st_mode & READ_AND_WRITE) | S_IWUSR;
 }
 
 /* Gives the draft a name, by creating it or by linking the nameless file. */
@@ -94,7 +106,7 @@ static bool name_draft(kw_output *output)
     snprintf(source, sizeof(source), DESCRIPTORS "/%d", output->descriptor);
     if (output->descriptor < 0)
         output->descriptor =
-            openat(output->folder, name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, MODE);
+            openat(output->folder, name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, new_mode(output));
     else if (linkat(AT_FDCWD, source, output->folder, name, AT_SYMLINK_FOLLOW) != 0)
         return false;
     if (output->descriptor >= 0)
@@ -106,11 +118,14 @@ bool kw_output_open(kw_output *output, const char *path, uint64_t size, const kw
                     const char *key)
 {
     char copy[PATH_MAX];
+    struct stat existing;
 
     *output = KW_NO_OUTPUT;
     output->path = path;
+    output->input = input;
+    output->key = key;
     output->keeps_holes = kw_input_has_holes(input);
-    if (!check_replaceable(output, input, key))
+    if (!check_replaceable(output, &existing))
         return false;
     snprintf(copy, sizeof(copy), "%s", path);
     output->folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -118,7 +133,8 @@ bool kw_output_open(kw_output *output, const char *path, uint64_t size, const kw
         return complain_of_writing(output);
     /* A file with no name vanishes if we are killed, but not every file system can make one. */
     if (access(DESCRIPTORS, F_OK) == 0)
-        output->descriptor = openat(output->folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, MODE);
+        output->descriptor =
+            openat(output->folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, new_mode(output));
     return ((output->descriptor >= 0 || name_draft(output)) &&
             ftruncate(output->descriptor, (off_t)size) == 0) ||
            complain_of_writing(output);
@@ -154,7 +170,17 @@ bool kw_output_write(const kw_output *output, uint64_t offset, const uint8_t *by
 
 bool kw_output_publish(kw_output *output)
 {
-    if (fsync(output->descriptor) != 0 || (output->draft[0] == '\0' && !name_draft(output)) ||
+    struct stat existing;
+
+    if (fsync(output->descriptor) != 0)
+        return complain_of_writing(output);
+    /* Again, since the first check may be minutes old. */
+    if (!check_replaceable(output, &existing))
+        return false;
+    /* FAT has no modes to set. */
+    if (existing.st_mode != 0)
+        fchmod(output->descriptor, existing.st_mode & PERMISSIONS);
+    if ((output->draft[0] == '\0' && !name_draft(output)) ||
         renameat(output->folder, output->draft, AT_FDCWD, output->path) != 0)
         return complain_of_writing(output);
     output->draft[0] = '\0';

@@ -7,6 +7,8 @@
 /* Starts as KW_NO_OUTPUT. Close it also after a failure. */
 typedef struct kw_output {
     const char *path;
+    const kw_input *input;
+    const char *key;
     int descriptor;
     int folder;
     char draft[32]; /* its name in the folder, once it has one */
@@ -15,7 +17,10 @@ typedef struct kw_output {
 
 #define KW_NO_OUTPUT ((kw_output){.descriptor = -1, .folder = -1})
 
-/* Refuses to replace the input, the file `key`, or any other file that looks like a key. */
+/*
+ * Refuses, now and on publishing, to replace the input, the file `key`, or another that looks like
+ * a key. It borrows all three. The mode is the replaced file's, or else as open as the input's.
+ */
 bool kw_output_open(kw_output *output, const char *path, uint64_t size, const kw_input *input,
                     const char *key);
 

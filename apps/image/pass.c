@@ -59,8 +59,10 @@ static size_t hash_run(const crew *self, uint64_t run, const kw_image_hash *hash
     if (!kw_input_read(pass->input, pass->input_offset + start, bytes, size))
         return 0;
     for (size_t at = 0; at < size; at += header->block_size, count++) {
-        if (!kw_image_hash_block(hash, header->hash, run * self->blocks_per_run + count, bytes + at,
-                                 least(header->block_size, size - at),
+        uint64_t index = run * self->blocks_per_run + count;
+
+        if (!kw_image_hash_block(hash, header->hash, index, bytes + at,
+                                 kw_image_block_length(header, index),
                                  slot_of(self, run) + count * self->digest_size))
             return kw_complain_crypto("cannot hash %s", pass->input->path);
     }

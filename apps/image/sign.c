@@ -58,6 +58,8 @@ bool kw_sign(const kw_options *options)
     kw_input input;
     kw_output output = KW_NO_OUTPUT;
     bool done = kw_input_open(&input, options->in) &&
+                (!kw_names_file(options->key, &input.facts) ||
+                 kw_complain("--in is the key itself, which the image would then give away")) &&
                 kw_output_open(&output, options->out, KW_IMAGE_PREFIX_SIZE + input.size, &input,
                                options->key) &&
                 kw_image_key_load_private(&key, options->key) &&

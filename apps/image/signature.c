@@ -56,30 +56,51 @@ static EVP_PKEY_CTX *start(EVP_PKEY *key, kw_image_hash_id id,
     return NULL;
 }
 
-static bool pair_from_der(const uint8_t *der, size_t size, int half, uint8_t *pair)
+/* (r, s) and (r, n - s) are equally valid. An image may have only the lower, so that it has one
+ * form. */
+static BIGNUM *lower_of(const EVP_PKEY *key, const BIGNUM *s)
 {
-    ECDSA_SIG *numbers = d2i_ECDSA_SIG(NULL, &der, (long)size);
-    bool done = numbers != NULL && BN_bn2binpad(ECDSA_SIG_get0_r(numbers), pair, half) == half &&
-                BN_bn2binpad(ECDSA_SIG_get0_s(numbers), pair + half, half) == half;
+    BIGNUM *other = NULL;
 
+    if (s != NULL && EVP_PKEY_get_bn_param(key, OSSL_PKEY_PARAM_EC_ORDER, &other) == 1 &&
+        BN_sub(other, other, s) && (BN_cmp(other, s) < 0 || BN_copy(other, s) != NULL))
+        return other;
+    BN_free(other);
+    return NULL;
+}
+
+static bool pair_from_der(const EVP_PKEY *key, const uint8_t *der, size_t size, uint8_t *pair)
+{
+    int half = (int)kw_signature_size(key) / 2;
+    ECDSA_SIG *numbers = d2i_ECDSA_SIG(NULL, &der, (long)size);
+    BIGNUM *s = numbers != NULL ? lower_of(key, ECDSA_SIG_get0_s(numbers)) : NULL;
+    bool done = s != NULL && BN_bn2binpad(ECDSA_SIG_get0_r(numbers), pair, half) == half &&
+                BN_bn2binpad(s, pair + half, half) == half;
+
+    BN_free(s);
     ECDSA_SIG_free(numbers);
     return done;
 }
 
 /* Gives the size, or 0. */
-static size_t pair_to_der(const uint8_t *pair, int half, uint8_t der[KW_IMAGE_LONGEST_SIGNATURE])
+static size_t pair_to_der(const EVP_PKEY *key, const uint8_t *pair,
+                          uint8_t der[KW_IMAGE_LONGEST_SIGNATURE])
 {
+    int half = (int)kw_signature_size(key) / 2;
     ECDSA_SIG *numbers = ECDSA_SIG_new();
     BIGNUM *r = BN_bin2bn(pair, half, NULL);
     BIGNUM *s = BN_bin2bn(pair + half, half, NULL);
+    BIGNUM *lower = lower_of(key, s);
     int size = 0;
 
-    if (numbers != NULL && ECDSA_SIG_set0(numbers, r, s) == 1) {
+    if (numbers != NULL && lower != NULL && BN_cmp(lower, s) == 0 &&
+        ECDSA_SIG_set0(numbers, r, s) == 1) {
         size = i2d_ECDSA_SIG(numbers, &der);
     } else {
         BN_free(r);
         BN_free(s);
     }
+    BN_free(lower);
     ECDSA_SIG_free(numbers);
     return size > 0 ? (size_t)size : 0;
 }
@@ -103,7 +124,7 @@ bool kw_signature_make(EVP_PKEY *key, kw_image_hash_id id, const uint8_t *root, 
         EVP_PKEY_CTX_free(context);
     }
     if (done && scheme == KW_IMAGE_ECDSA)
-        return pair_from_der(made, size, (int)kw_signature_size(key) / 2, signature);
+        return pair_from_der(key, made, size, signature);
     if (!done || size != kw_signature_size(key))
         return false;
     memcpy(signature, made, size);
@@ -120,7 +141,7 @@ bool kw_signature_check(void *key, kw_image_hash_id id, const uint8_t *root,
     bool valid;
 
     if (scheme == KW_IMAGE_ECDSA) {
-        size = pair_to_der(signature, (int)size / 2, der);
+        size = pair_to_der(key, signature, der);
         signature = der;
     }
     if (scheme == KW_IMAGE_ED25519) {

@@ -16,6 +16,28 @@ void kw_insist(bool holds, const char *what)
     exit(EXIT_FAILURE);
 }
 
+/* Fetched once, since a fetch costs as much as hashing a small block. There is one thread. */
+static EVP_MD *sha256;
+static EVP_CIPHER *aes_gcm;
+static EVP_MAC_CTX *hmac;
+
+static void fetch_algorithms(void)
+{
+    if (hmac != NULL)
+        return;
+    EVP_MAC *mac = EVP_MAC_fetch(NULL, "HMAC", NULL);
+    OSSL_PARAM params[] = {OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_DIGEST, "SHA256", 0),
+                           OSSL_PARAM_END};
+
+    sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+    aes_gcm = EVP_CIPHER_fetch(NULL, "AES-256-GCM", NULL);
+    hmac = mac != NULL ? EVP_MAC_CTX_new(mac) : NULL;
+    kw_insist(sha256 != NULL && aes_gcm != NULL && hmac != NULL &&
+                  EVP_MAC_CTX_set_params(hmac, params) == 1,
+              "fetch the algorithms");
+    EVP_MAC_free(mac);
+}
+
 EVP_PKEY *kw_read_key(const char *path, bool private)
 {
     BIO *file = BIO_new_file(path, "r");
@@ -61,7 +83,8 @@ kw_hash kw_hash_two(const void *first, size_t first_size, const void *second, si
     EVP_MD_CTX *context = EVP_MD_CTX_new();
     kw_hash hash;
 
-    kw_insist(context != NULL && EVP_DigestInit_ex2(context, EVP_sha256(), NULL) == 1 &&
+    fetch_algorithms();
+    kw_insist(context != NULL && EVP_DigestInit_ex2(context, sha256, NULL) == 1 &&
                   EVP_DigestUpdate(context, first, first_size) == 1 &&
                   EVP_DigestUpdate(context, second, second_size) == 1 &&
                   EVP_DigestFinal_ex(context, hash.bytes, NULL) == 1,
@@ -74,8 +97,10 @@ kw_hash kw_hmac(const kw_secret_key *key, const void *data, size_t size)
 {
     kw_hash hash;
 
-    kw_insist(EVP_Q_mac(NULL, "HMAC", NULL, "SHA256", NULL, key->bytes, sizeof(*key), data, size,
-                        hash.bytes, sizeof(hash), NULL) != NULL,
+    fetch_algorithms();
+    kw_insist(EVP_MAC_init(hmac, key->bytes, sizeof(*key), NULL) == 1 &&
+                  EVP_MAC_update(hmac, data, size) == 1 &&
+                  EVP_MAC_final(hmac, hash.bytes, NULL, sizeof(hash)) == 1,
               "make a keyed hash");
     return hash;
 }
@@ -91,9 +116,11 @@ static bool run_gcm(bool encrypts, const kw_secret_key *key, const void *bound, 
     EVP_CIPHER_CTX *context = EVP_CIPHER_CTX_new();
     int tag_size = sizeof(seal->tag);
     int count = 0;
+
+    fetch_algorithms();
     bool done =
         context != NULL &&
-        EVP_CipherInit_ex2(context, EVP_aes_256_gcm(), key->bytes, seal->nonce, encrypts, NULL) &&
+        EVP_CipherInit_ex2(context, aes_gcm, key->bytes, seal->nonce, encrypts, NULL) &&
         EVP_CipherUpdate(context, NULL, &count, bound, (int)bound_size) &&
         EVP_CipherUpdate(context, output, &count, input, (int)size) &&
         (encrypts ||

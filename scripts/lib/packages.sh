@@ -4,7 +4,7 @@
 BUILD_PACKAGES=(build-essential meson ninja-build pkg-config libssl-dev libcbor-dev
     libtss2-dev libseccomp-dev libsodium-dev)
 DEMO_PACKAGES=(openssl nginx-light swtpm python3 python3-cryptography)
-TEST_PACKAGES=(check curl strace python3-pytest python3-pytest-xdist python3-cbor2
+TEST_PACKAGES=(check curl strace time python3-pytest python3-pytest-xdist python3-cbor2
     tpm2-tools tpm2-openssl tpm2-abrmd libtss2-tcti-tabrmd0 dbus-daemon)
 mapfile -t -O "${#TEST_PACKAGES[@]}" TEST_PACKAGES < <(cat scripts/packages/*.txt)
 readonly TEST_PACKAGES

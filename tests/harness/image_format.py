@@ -8,6 +8,11 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, util
 
 HEADER = struct.Struct("<8sHHHHQII64s")
 PAYLOAD_OFFSET = 4096
+ORDERS = {
+    256: 2**256 - 2**224 + 2**192 - 0x4319055258E8617B0C46353D039CDAAF,
+    384: 2**384 - 0x389CB27E0BC8D220A7E5F24DB74F58851313E695333AD68D,
+    521: 2**521 - 0x5AE79787C40D069948033FEB708F65A2FC44A36477663B851449048E16EC79BF7,
+}
 HASHES = ["sha3-256", "sha3-384", "sha3-512", "sha256", "sha384", "sha512"]
 
 
@@ -51,7 +56,8 @@ def sign(private, payload, name="sha3-384", block_size=81920):
     if scheme == 1:
         signature = private.sign(root)
     elif scheme == 2:
-        pair = utils.decode_dss_signature(private.sign(root, ec.ECDSA(_prehashed(name))))
+        r, s = utils.decode_dss_signature(private.sign(root, ec.ECDSA(_prehashed(name))))
+        pair = r, min(s, ORDERS[private.key_size] - s)
         signature = b"".join(number.to_bytes(size // 2, "big") for number in pair)
     else:
         signature = private.sign(root, padding.PKCS1v15(), _prehashed(name))
@@ -69,6 +75,7 @@ def verify(public, image):
         public.verify(signature, root)
     elif scheme == 2:
         r, s = (int.from_bytes(signature[at:][: size // 2], "big") for at in (0, size // 2))
+        assert 2 * s < ORDERS[public.key_size]
         public.verify(utils.encode_dss_signature(r, s), root, ec.ECDSA(_prehashed(name)))
     else:
         public.verify(signature, root, padding.PKCS1v15(), _prehashed(name))

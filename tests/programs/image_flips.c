@@ -6,18 +6,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* As a boot stage would. */
-static bool is_genuine(const uint8_t *image, size_t size, const kw_image_trusted_key *key,
+/* As a boot stage would, with the image at the start of a larger partition. */
+static bool is_genuine(const uint8_t *image, size_t capacity, const kw_image_trusted_key *key,
                        const kw_image_hash *for_root, const kw_image_hash *for_blocks)
 {
     kw_image_verifier verifier;
     const kw_image_header *header = &verifier.header;
+    uint64_t size = kw_image_size_within(image, capacity);
 
     if (kw_image_verifier_begin(&verifier, image, size, key, for_root) != KW_IMAGE_GOOD)
         return false;
     for (uint64_t index = 0; index < kw_image_block_count(header); index++) {
         size_t start = KW_IMAGE_PREFIX_SIZE + index * header->block_size;
-        size_t length = size - start < header->block_size ? size - start : header->block_size;
+        size_t length = kw_image_block_length(header, index);
         uint8_t digest[KW_IMAGE_LONGEST_DIGEST];
 
         if (!kw_image_hash_block(for_blocks, header->hash, index, image + start, length, digest))
@@ -41,11 +42,12 @@ int main(int argc, char **argv)
 
     for (size_t bit = 0; bit < 8 * size; bit++) {
         image[bit / 8] ^= 1 << bit % 8;
-        accepted += is_genuine(image, size, &key.public, &hashes[0], &hashes[1]);
+        accepted += is_genuine(image, sizeof(image), &key.public, &hashes[0], &hashes[1]);
         image[bit / 8] ^= 1 << bit % 8;
     }
     printf("%s as it is, and %zu of %zu changes\n",
-           is_genuine(image, size, &key.public, &hashes[0], &hashes[1]) ? "accepted" : "refused",
+           is_genuine(image, sizeof(image), &key.public, &hashes[0], &hashes[1]) ? "accepted"
+                                                                                 : "refused",
            accepted, 8 * size);
     kw_digest_free(&hashes[0]);
     kw_digest_free(&hashes[1]);

@@ -26,7 +26,17 @@ size_t kw_image_digest_size(kw_image_hash_id hash)
 
 uint64_t kw_image_block_count(const kw_image_header *header)
 {
+    if (header->block_size == 0)
+        return 0;
     return header->length / header->block_size + (header->length % header->block_size != 0);
+}
+
+uint32_t kw_image_block_length(const kw_image_header *header, uint64_t index)
+{
+    if (index >= kw_image_block_count(header))
+        return 0;
+    uint64_t left = header->length - index * header->block_size;
+    return left < header->block_size ? (uint32_t)left : header->block_size;
 }
 
 void kw_image_put_number(uint8_t *place, size_t size, uint64_t number)
@@ -103,4 +113,12 @@ kw_image_verdict kw_image_header_read(const uint8_t *prefix, uint64_t file_size,
     if (verdict == KW_IMAGE_GOOD && length != header->length)
         return length < header->length ? KW_IMAGE_CUT_SHORT : KW_IMAGE_EXTENDED;
     return verdict;
+}
+
+uint64_t kw_image_size_within(const uint8_t *prefix, uint64_t capacity)
+{
+    if (capacity < KW_IMAGE_PREFIX_SIZE)
+        return capacity;
+    uint64_t length = get_number(prefix + AT_LENGTH, 8);
+    return length < capacity - KW_IMAGE_PREFIX_SIZE ? KW_IMAGE_PREFIX_SIZE + length : capacity;
 }

@@ -18,8 +18,9 @@
 #define KW_IMAGE_SMALLEST_BLOCK 64
 #define KW_IMAGE_LARGEST_BLOCK (16 * 1024 * 1024)
 
-/* The numbers of these two are stored in images. */
-typedef enum kw_image_hash_id {
+/* These two are stored in images. They are not enums, which some compilers make one byte wide. */
+typedef uint16_t kw_image_hash_id;
+enum {
     KW_IMAGE_SHA3_256 = 1,
     KW_IMAGE_SHA3_384 = 2,
     KW_IMAGE_SHA3_512 = 3,
@@ -27,14 +28,15 @@ typedef enum kw_image_hash_id {
     KW_IMAGE_SHA384 = 5,
     KW_IMAGE_SHA512 = 6,
     KW_IMAGE_LAST_HASH = KW_IMAGE_SHA512,
-} kw_image_hash_id;
+};
 
-typedef enum kw_image_scheme {
+typedef uint16_t kw_image_scheme;
+enum {
     KW_IMAGE_ED25519 = 1,
     KW_IMAGE_ECDSA = 2,
     KW_IMAGE_RSA = 3,
     KW_IMAGE_LAST_SCHEME = KW_IMAGE_RSA,
-} kw_image_scheme;
+};
 
 typedef enum kw_image_verdict {
     KW_IMAGE_GOOD,
@@ -62,6 +64,8 @@ typedef struct kw_image_header {
 /* 0 for an unknown hash. */
 size_t kw_image_digest_size(kw_image_hash_id hash);
 uint64_t kw_image_block_count(const kw_image_header *header);
+/* Only the last block can be shorter than the header's block size. 0 for one beyond that. */
+uint32_t kw_image_block_length(const kw_image_header *header, uint64_t index);
 
 void kw_image_put_number(uint8_t *place, size_t size, uint64_t number);
 
@@ -73,5 +77,11 @@ void kw_image_header_write(const kw_image_header *header, uint8_t bytes[KW_IMAGE
  */
 kw_image_verdict kw_image_header_read(const uint8_t *prefix, uint64_t file_size,
                                       kw_image_header *header);
+
+/*
+ * A `file_size` for an image at the start of a larger area, such as a partition: what its header
+ * claims, but never more than `capacity`, so that one that claims more is found to be cut short.
+ */
+uint64_t kw_image_size_within(const uint8_t *prefix, uint64_t capacity);
 
 #endif

@@ -14,6 +14,7 @@ typedef struct kw_image_trusted_key {
     const uint8_t *der; /* its SubjectPublicKeyInfo */
     size_t der_size;
     void *state;
+    /* Must also refuse an ECDSA signature whose s is more than half the curve's order. */
     bool (*verify)(void *state, kw_image_hash_id id, const uint8_t *root, const uint8_t *signature);
 } kw_image_trusted_key;
 

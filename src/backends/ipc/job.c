@@ -2,6 +2,7 @@
 
 #include "core/clock.h"
 
+#include <errno.h>
 #include <openssl/async.h>
 #include <openssl/err.h>
 #include <poll.h>
@@ -16,10 +17,10 @@
 typedef struct wake_up {
     int events; /* an epoll set of the timer, the ticket's bell and, during a pause, the socket */
     int timer;
-    pid_t made_in;
+    pid_t made_in;     /* a forked child has none of our connections */
     kw_ticket *ticket; /* may be NULL */
-    pid_t paused_in;   /* 0 unless the job is paused; a forked child has none of our connections */
-    kw_job job;        /* a copy, during a pause; without a lease if it is waiting for one */
+    bool paused;
+    kw_job job; /* a copy, during a pause; without a lease if it is waiting for one */
 } wake_up;
 
 /* Whether the latest job to look for a connection again found none. */
@@ -46,7 +47,7 @@ static void end_with_context([[maybe_unused]] ASYNC_WAIT_CTX *context,
     kw_lease lease = self->job.lease;
 
     /* A paused job will never run again. Its connection may hold others' keys, so it stays open. */
-    if (self->paused_in == getpid() && lease.connection != NULL) {
+    if (self->paused && self->made_in == getpid() && lease.connection != NULL) {
         kw_job_release(&self->job);
         if (!lease.connection->greeted)
             kw_connection_close(lease.connection);
@@ -74,8 +75,11 @@ static wake_up *get_wake_up(void)
     OSSL_ASYNC_FD descriptor = -1;
     void *existing = NULL;
 
-    if (ASYNC_WAIT_CTX_get_fd(context, &ours, &descriptor, &existing) == 1)
-        return existing;
+    if (ASYNC_WAIT_CTX_get_fd(context, &ours, &descriptor, &existing) == 1) {
+        /* A forked child would share these descriptors with its parent. */
+        errno = EBADF;
+        return ((wake_up *)existing)->made_in == getpid() ? existing : NULL;
+    }
     wake_up *self = malloc(sizeof(*self));
     if (self == NULL)
         return NULL;
@@ -111,7 +115,6 @@ static bool pause_job(void)
 static kw_status pause_once(const kw_job *job, struct pollfd wanted, int64_t time)
 {
     wake_up *self = get_wake_up();
-    pid_t process = getpid();
 
     if (self == NULL)
         return kw_fail(KW_ERROR_INTERNAL, "cannot set up an async wait: %m");
@@ -119,11 +122,11 @@ static kw_status pause_once(const kw_job *job, struct pollfd wanted, int64_t tim
     bool watched = wanted.fd >= 0 && watch(self, wanted.fd, (uint32_t)wanted.events);
     arm(self, watched ? time : kw_clock_now() + RETRY_MS);
     self->job = *job;
-    self->paused_in = process;
+    self->paused = true;
     bool resumed = pause_job();
-    self->paused_in = 0;
+    self->paused = false;
     /* The descriptors are the parent's too. */
-    if (getpid() != process)
+    if (getpid() != self->made_in)
         return kw_fail(KW_ERROR_INVALID, "an async job cannot be resumed in a forked child");
     arm(self, 0);
     if (watched)
