@@ -28,7 +28,8 @@ def signer(tmp_path):
         ("verify --pubkey k --in a b", "unexpected argument 'b'"),
         ("verify --pubkey", "needs a value"),
         ("verify --fast", "unknown option --fast"),
-        ("verify -xy", "unknown option -x"),
+        ("verify -xy", "unknown option -xy"),
+        ("sign -key k -in a -out -", "--out needs the name of a file"),
         ("sign --hash md5", "choose sha3-256"),
         *((f"sign --block-size {size}", "64 bytes to 16M") for size in (0, 63, -1, "17M", "8x")),
         *((f"verify --threads {count}", "from 1 to") for count in (0, -1, "1K", 1 << 64)),
@@ -142,7 +143,29 @@ def test_one_key_verifies_in_all_its_forms(signer):
 )
 def test_an_unsuitable_key_is_refused_by_name(signer, algorithm):
     run("openssl", "genpkey", "-algorithm", *algorithm.split(), "-out", signer.key)
-    assert f"{algorithm.split()[0]} key; images need" in signer.sign_file(status=1).stderr
+    name = "secp256k1" if algorithm.startswith("EC") else algorithm.split()[0]
+    assert f"{name} key; images need" in signer.sign_file(status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "form", ["pkey -aes256", "pkcs8 -topk8 -outform DER", "pkcs12 -export -nocerts"]
+)
+def test_a_passphrase_is_asked_for_once(signer, form):
+    plain, signer.key = signer.key, signer.folder / "encrypted"
+    source = ["-inkey" if "pkcs12" in form else "-in", plain]
+    run("openssl", *form.split(), *source, "-passout", "pass:secret", "-out", signer.key)
+    assert (
+        signer.sign_file(input="secret\n", start_new_session=True).stderr.count("Passphrase") == 1
+    )
+    for typed in ("wrong\n", ""):
+        refusal = signer.sign_file(input=typed, start_new_session=True, status=1).stderr
+        assert "passphrase is wrong" in refusal
+        assert refusal.count("Passphrase") == 1
+
+
+def test_a_public_key_cannot_sign(signer):
+    signer.key = signer.pubkey
+    assert "holds no private key" in signer.sign_file(status=1).stderr
 
 
 def test_a_keyward_key_says_why_it_cannot_be_used(ipc_site):

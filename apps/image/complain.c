@@ -31,7 +31,8 @@ void kw_say_openssl_errors(void)
         const char *reason = ERR_reason_error_string(code);
         bool both = reason != NULL && data[0] != '\0';
 
-        if (reason != NULL || data[0] != '\0')
+        /* Every decoder that had no use for a file says so. */
+        if (ERR_GET_REASON(code) != ERR_R_UNSUPPORTED && (reason != NULL || data[0] != '\0'))
             fprintf(stderr, "  %s%s%s\n", reason != NULL ? reason : "", both ? ": " : "", data);
     }
 }

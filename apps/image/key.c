@@ -2,14 +2,25 @@
 
 #include "complain.h"
 #include "signature.h"
+#include "sniff.h"
 
 #include <openssl/core_names.h>
 #include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/provider.h>
 #include <openssl/store.h>
 #include <openssl/ui.h>
 #include <openssl/x509.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#define MOST_FAILURES 16
+
+typedef struct search {
+    bool private;
+    bool asked; /* for a passphrase */
+} search;
 
 static EVP_PKEY *key_in(const OSSL_STORE_INFO *item, bool private)
 {
@@ -22,26 +33,56 @@ static EVP_PKEY *key_in(const OSSL_STORE_INFO *item, bool private)
     return type == OSSL_STORE_INFO_PUBKEY ? OSSL_STORE_INFO_get1_PUBKEY(item) : NULL;
 }
 
-/* The first, or NULL. */
-static EVP_PKEY *find(const char *name, bool private)
+static int ask_passphrase(char *passphrase, int room, [[maybe_unused]] int writing, void *argument)
 {
-    const UI_METHOD *prompt = private ? UI_get_default_method() : NULL;
-    OSSL_STORE_CTX *store = OSSL_STORE_open(name, prompt, NULL, NULL, NULL);
+    search *self = argument;
+
+    /* OpenSSL would ask again for each decoder, even after Ctrl-C. */
+    if (!self->private || self->asked)
+        return -1;
+    self->asked = true;
+    return EVP_read_pw_string_min(passphrase, 0, room, "Passphrase: ", 0) == 0
+               ? (int)strlen(passphrase)
+               : -1;
+}
+
+/* The first, or NULL. */
+static EVP_PKEY *find(const char *name, search *self)
+{
+    UI_METHOD *prompt = UI_UTIL_wrap_read_pem_callback(ask_passphrase, 0);
+    OSSL_STORE_CTX *store = OSSL_STORE_open(name, prompt, self, NULL, NULL);
     EVP_PKEY *key = NULL;
 
     /* An item that cannot be decoded is skipped, but an unreadable file would fail for ever. */
     for (int failures = 0;
-         store != NULL && key == NULL && failures < 16 && !OSSL_STORE_eof(store);) {
+         store != NULL && key == NULL && failures < MOST_FAILURES && !OSSL_STORE_eof(store);) {
         OSSL_STORE_INFO *item = OSSL_STORE_load(store);
 
         failures += item == NULL;
-        key = item != NULL ? key_in(item, private) : NULL;
+        key = item != NULL ? key_in(item, self->private) : NULL;
         OSSL_STORE_INFO_free(item);
     }
     OSSL_STORE_close(store);
+    UI_destroy_method(prompt);
     if (key != NULL)
         ERR_clear_error();
     return key;
+}
+
+static bool explain_no_private_key(const char *name, const search *self)
+{
+    const char *config = getenv("OPENSSL_CONF");
+
+    if (self->asked)
+        return kw_complain("cannot decrypt %s: the passphrase is wrong, or none was given", name);
+    if (kw_sniff(name) != KW_LOOKS_SEALED)
+        return kw_complain_crypto("%s holds no private key in PEM, DER or PKCS#12", name);
+    if (OSSL_PROVIDER_available(NULL, "keyward"))
+        return kw_complain_crypto("cannot load the Keyward key %s; `keyward doctor %s` says why",
+                                  name, name);
+    return kw_complain("%s is a Keyward key, but the provider is not active: OPENSSL_CONF is %s, "
+                       "and should name the openssl.cnf that `keyward init` wrote",
+                       name, config != NULL ? config : "not set");
 }
 
 static bool is_readable(const char *name)
@@ -71,6 +112,17 @@ static EVP_PKEY *copy_public(const EVP_PKEY *key)
     return copy;
 }
 
+static bool refuse_type(const EVP_PKEY *key, const char *name)
+{
+    char group[64] = "";
+
+    EVP_PKEY_get_group_name(key, group, sizeof(group), NULL);
+    return kw_complain("%s is a %d-bit %s key; images need Ed25519, P-256, P-384, P-521, or plain "
+                       "RSA of 2048 to 16384 bits",
+                       name, EVP_PKEY_get_bits(key),
+                       group[0] != '\0' ? group : EVP_PKEY_get0_type_name(key));
+}
+
 /* Takes `public`, which may be NULL. */
 static bool trust(kw_image_key *key, EVP_PKEY *public, const char *name)
 {
@@ -78,9 +130,7 @@ static bool trust(kw_image_key *key, EVP_PKEY *public, const char *name)
 
     key->public.state = public;
     if (public != NULL && kw_signature_scheme(public) == 0)
-        return kw_complain("%s is a %d-bit %s key; images need Ed25519, P-256, P-384, P-521, or "
-                           "plain RSA of 2048 to 16384 bits",
-                           name, EVP_PKEY_get_bits(public), EVP_PKEY_get0_type_name(public));
+        return refuse_type(public, name);
     int size = public != NULL && normalize(public) ? i2d_PUBKEY(public, &der) : 0;
     if (size <= 0)
         return kw_complain_crypto("cannot encode the public key of %s", name);
@@ -97,13 +147,13 @@ static bool trust(kw_image_key *key, EVP_PKEY *public, const char *name)
 
 bool kw_image_key_load_private(kw_image_key *key, const char *name)
 {
+    search wanted = {.private = true};
+
     if (!is_readable(name))
         return false;
-    key->private = find(name, true);
+    key->private = find(name, &wanted);
     if (key->private == NULL)
-        return kw_complain_crypto("cannot load a private key from %s; a Keyward key needs "
-                                  "OPENSSL_CONF to name Keyward's config",
-                                  name);
+        return explain_no_private_key(name, &wanted);
     return trust(key, copy_public(key->private), name);
 }
 
@@ -111,10 +161,10 @@ bool kw_image_key_load_public(kw_image_key *key, const char *name)
 {
     if (!is_readable(name))
         return false;
-    EVP_PKEY *public = find(name, false);
+    EVP_PKEY *public = find(name, &(search){0});
     if (public == NULL)
-        return kw_complain("%s holds no public key or certificate; get one from a private key with "
-                           "`openssl pkey -in KEY -pubout`",
+        return kw_complain("%s holds no public key or certificate in DER or PEM (which cannot be "
+                           "UTF-16); `openssl pkey -in KEY -pubout` gives a private key's",
                            name);
     return trust(key, public, name);
 }

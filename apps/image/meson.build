@@ -7,6 +7,7 @@ image_parts = static_library(
   'portable/tree.c',
   'portable/verifier.c',
   'signature.c',
+  'sniff.c',
   dependencies: libcrypto,
 )
 

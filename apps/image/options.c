@@ -23,7 +23,7 @@ static const char help[] =
     "  --key KEY          An Ed25519, ECDSA or RSA private key: an ordinary one, or a Keyward\n"
     "                     key file with OPENSSL_CONF set\n"
     "  --pubkey PEM       The public key, or a certificate that has it\n"
-    "  --in FILE          The input; --in itself may be left out\n"
+    "  --in FILE          The input, which may also be given without --in\n"
     "  --out FILE         The signed image, or the payload once it has verified\n"
     "  --hash HASH        " KW_DIGEST_NAMES "\n"
     "                     (default: sha3-384)\n"
@@ -110,7 +110,8 @@ static bool set(kw_options *options, int letter, const char *value)
         return true;
     default:
         *(letter == 'i' ? &options->in : letter == 'o' ? &options->out : &options->key) = value;
-        return value[0] != '\0' || kw_complain("--%s is empty", name_of(letter));
+        return (value[0] != '\0' && value[0] != '-') ||
+               kw_complain("--%s needs the name of a file, and not '%s'", name_of(letter), value);
     }
 }
 
@@ -118,7 +119,8 @@ static bool set(kw_options *options, int letter, const char *value)
 static bool take(const command *chosen, int letter, char *given, kw_options *options)
 {
     if (strchr(chosen->required, letter) == NULL && strchr(chosen->optional, letter) == NULL)
-        return kw_complain("%s has no --%s", chosen->name, name_of(letter));
+        return kw_complain("%s has no --%s%s", chosen->name, name_of(letter),
+                           letter == 'k' && chosen->run == kw_verify ? "; give --pubkey" : "");
     if (strchr(given, letter) != NULL)
         return kw_complain("--%s is given twice", name_of(letter));
     given[strlen(given)] = (char)letter;
@@ -130,13 +132,12 @@ static kw_command *parse_rest(const command *chosen, int argc, char **argv, kw_o
     char given[sizeof(known) / sizeof(known[0])] = "";
     bool valid = true;
 
-    /* With "-", an operand comes as option 1. With ":", the messages are ours. */
-    for (int letter; valid && (letter = getopt_long(argc, argv, "-:h", known, NULL)) != -1;) {
+    /* With "-", an operand comes as option 1. With ":", the messages are ours. As in openssl, one
+     * dash will do. */
+    for (int letter; valid && (letter = getopt_long_only(argc, argv, "-:h", known, NULL)) != -1;) {
         if (letter == 'h')
             return show_help;
-        if (letter == '?' && optopt != 0 && strncmp(argv[optind - 1], "--json", 6) != 0)
-            valid = kw_complain("unknown option -%c; options start with two dashes", optopt);
-        else if (letter == '?' || letter == ':')
+        if (letter == '?' || letter == ':')
             valid = kw_complain(letter == '?' ? "unknown option %s" : "%s needs a value",
                                 argv[optind - 1]);
         else if (letter == 1 && options->in != NULL)

@@ -1,14 +1,13 @@
 #include "output.h"
 
 #include "complain.h"
+#include "sniff.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
-#include <openssl/asn1.h>
-#include <openssl/err.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
@@ -18,54 +17,20 @@
 #define PERMISSIONS 0777
 #define READ_AND_WRITE 0666
 #define STRETCH ((uint64_t)2 * 1024 * 1024)
-#define SAMPLE_SIZE 65536
 
 static bool complain_of_writing(const kw_output *output)
 {
     return kw_complain("cannot write %s: %m", output->path);
 }
 
-static bool contains(const char *sample, size_t size, const char *text)
-{
-    return memmem(sample, size, text, strlen(text)) != NULL;
-}
-
-/* As are keys in DER, PKCS#12 files, and Keyward's own without their armour. */
-static bool is_one_sequence(const char *sample, size_t size)
-{
-    const uint8_t *cursor = (const uint8_t *)sample;
-    long length = 0;
-    int tag = 0;
-    int class = 0;
-    bool found =
-        ASN1_get_object(&cursor, &length, &tag, &class, (long)size) == V_ASN1_CONSTRUCTED &&
-        tag == V_ASN1_SEQUENCE && (const char *)cursor + length == sample + size;
-
-    ERR_clear_error();
-    return found;
-}
-
-static bool holds_a_secret(const char *sample, size_t size)
-{
-    /* A firmware image may well have the words of a PEM label in it, but is not text. */
-    return is_one_sequence(sample, size) ||
-           (memchr(sample, '\0', size) == NULL && (contains(sample, size, "PRIVATE KEY-----") ||
-                                                   contains(sample, size, "KEYWARD ROOT-----")));
-}
-
 static bool check_not_a_secret(const char *path)
 {
-    static char sample[SAMPLE_SIZE];
-    FILE *file = fopen(path, "re");
+    kw_look look = kw_sniff(path);
 
-    if (file == NULL)
+    if (look == KW_LOOKS_UNREADABLE)
         return kw_complain("%s exists, and may be a key: %m; remove it, or choose another --out",
                            path);
-    size_t size = fread(sample, 1, sizeof(sample), file);
-    bool secret = holds_a_secret(sample, size);
-    explicit_bzero(sample, size);
-    fclose(file);
-    return !secret ||
+    return look == KW_LOOKS_PLAIN ||
            kw_complain("%s looks like a key or a root, and is never replaced; choose another --out",
                        path);
 }
