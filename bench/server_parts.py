@@ -90,11 +90,14 @@ def tpm2_openssl(rig: Rig) -> Plan:
 
 
 def libp11(rig: Rig) -> Plan:
-    method = f"Full TLS 1.3 handshakes with {WORKERS} nginx workers. {LOAD} CPU includes p11-kit's."
+    method = (
+        f"Full TLS 1.3 handshakes with one nginx worker. {LOAD} CPU includes p11-kit's. With two "
+        "workers, one of them now and then starts with no valid handle to libp11's key."
+    )
     table = Table("libp11_nginx", "nginx through PKCS#11", method, ORDINARY, HANDSHAKE_UNITS)
     plan = Plan(table, rig.size.rounds)
     for row in (ORDINARY, "ipc", LIBP11):
-        plan.add(row, "P-256", _nginx, rig, row, "p256", "1.3", SMALL_PAGE, 2)
+        plan.add(row, "P-256", _nginx, rig, row, "p256", "1.3", SMALL_PAGE, 2, 1)
     return plan
 
 

@@ -19,6 +19,7 @@
 
 typedef struct crew {
     const kw_pass *pass;
+    cpu_set_t cores; /* that we may use; none if the machine has too many to list */
     size_t digest_size;
     size_t blocks_per_run;
     size_t run_size;
@@ -112,21 +113,26 @@ static void *work(void *argument)
     return NULL;
 }
 
-static size_t count_cores(void)
-{
-    cpu_set_t cores;
-
-    return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? (size_t)CPU_COUNT(&cores)
-                                                            : MOST_THREADS;
-}
-
 static size_t count_threads(const crew *self)
 {
-    size_t wanted = self->pass->threads != 0 ? self->pass->threads : count_cores();
+    size_t cores = CPU_COUNT(&self->cores) > 0 ? (size_t)CPU_COUNT(&self->cores) : MOST_THREADS;
+    size_t wanted = self->pass->threads != 0 ? self->pass->threads : cores;
     size_t each =
         STACK_SIZE + self->run_size + SLOTS_PER_THREAD * self->blocks_per_run * self->digest_size;
 
     return least(least(wanted, self->run_count), least(MEMORY_BUDGET / each, MOST_THREADS));
+}
+
+/* A new thread may otherwise wait behind us for milliseconds, while another core is idle. */
+static void start_on_other_cores(pthread_attr_t *attributes, const cpu_set_t *cores)
+{
+    cpu_set_t others = *cores;
+    int own = sched_getcpu();
+
+    if (own >= 0)
+        CPU_CLR(own, &others);
+    if (CPU_COUNT(&others) > 0)
+        pthread_attr_setaffinity_np(attributes, sizeof(others), &others);
 }
 
 /* The calling thread is one of them, so the work is done even if no other can start. */
@@ -138,8 +144,9 @@ static void work_together(crew *self, size_t threads)
 
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    start_on_other_cores(&attributes, &self->cores);
     while (started + 1 < threads && pthread_create(&others[started], &attributes, work, self) == 0)
-        started++;
+        pthread_setaffinity_np(others[started++], sizeof(self->cores), &self->cores);
     pthread_attr_destroy(&attributes);
     work(self);
     while (started > 0)
@@ -161,8 +168,9 @@ bool kw_pass_run(const kw_pass *pass, kw_image_root *root)
         .root = root,
         .progress = kw_progress_begin(header->length),
     };
-    size_t threads = count_threads(&self);
 
+    sched_getaffinity(0, sizeof(self.cores), &self.cores);
+    size_t threads = count_threads(&self);
     if (threads == 0)
         return true;
     self.slot_count = threads * SLOTS_PER_THREAD;
