@@ -24,7 +24,7 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 SIZES = {
     "smoke": Size("smoke", rounds=1, few_rounds=1, seconds=0.02),
     "quick": Size("quick", rounds=5, few_rounds=1, seconds=0.35, budget=215),
-    "full": Size("full", rounds=15, few_rounds=5, seconds=0.6),
+    "full": Size("full", rounds=15, few_rounds=5, seconds=0.6, every_case=True),
 }
 # Under emulation one handshake takes tens of milliseconds, and starting a server some seconds.
 FULL_IN_GUEST = Size("full", rounds=3, few_rounds=3, seconds=1.5)
@@ -120,7 +120,7 @@ def _never_measured(rig: Rig) -> list[str]:
     lines = ["SMM on real hardware.", "pkcs11-provider, which Debian 12 lacks."]
     if rig.swtpm:
         lines.append("A real TPM: `scripts/bench --tcti device:/dev/tpmrm0`.")
-    if rig.size.name != "full":
+    if not rig.size.every_case:
         lines.append("RSA-2048 handshakes, and pages between 1 KiB and 1 MiB.")
     return lines
 

@@ -1,9 +1,10 @@
 #include "measure.h"
 
+#include "core/clock.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #define MOST_SAMPLES 20000
 #define WARM_UP_SHARE 10
@@ -18,18 +19,10 @@ void kw_expect(bool holds, const char *what)
     exit(1);
 }
 
-static int64_t now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000 + time.tv_nsec;
-}
-
 /* Keeps the latest samples, and gives the count. */
 static size_t repeat(void (*operation)(void), int64_t duration, int64_t *taken)
 {
-    int64_t start = now();
+    int64_t start = kw_clock_nanoseconds();
     int64_t latest = start;
     size_t count = 0;
 
@@ -37,7 +30,7 @@ static size_t repeat(void (*operation)(void), int64_t duration, int64_t *taken)
         int64_t before = latest;
 
         operation();
-        latest = now();
+        latest = kw_clock_nanoseconds();
         samples[count++ % MOST_SAMPLES] = latest - before;
     } while (latest - start < duration);
     *taken = latest - start;

@@ -29,6 +29,8 @@ class Size:
     seconds: float
     # No round starts later than this many seconds into the run.
     budget: float = float("inf")
+    # Whether servers get RSA keys and every size of page.
+    every_case: bool = False
 
 
 @dataclass

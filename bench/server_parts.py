@@ -58,7 +58,7 @@ def _nginx(
 
 
 def _key_types(rig: Rig) -> dict[str, str]:
-    return KEY_TYPES if rig.size.name == "full" and not rig.guest else {"P-256": "p256"}
+    return KEY_TYPES if rig.size.every_case else {"P-256": "p256"}
 
 
 def handshakes(rig: Rig) -> Plan:
@@ -106,7 +106,7 @@ def pages(rig: Rig) -> Plan:
     table = Table("pages", "nginx by page size", method, ORDINARY, {"rate": "requests/s"})
     plan = Plan(table, rig.size.few_rounds)
     for version in ("1.2", "1.3"):
-        for kib in (1, 16, 128, 1024) if rig.size.name == "full" and not rig.guest else (1, 1024):
+        for kib in (1, 16, 128, 1024) if rig.size.every_case else (1, 1024):
             for row in (ORDINARY, *rig.backends):
                 column = f"TLS {version}, {kib} KiB"
                 plan.add(row, column, _nginx, rig, row, "p256", version, kib * 1024, 1)

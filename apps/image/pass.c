@@ -7,7 +7,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 /* A thread takes a run of blocks at a time: few enough to stay in its cache, and at least one. */
 #define RUN_SIZE ((size_t)160 * 1024)
@@ -85,13 +84,25 @@ static bool take_run(crew *self, uint64_t *run)
     return taken;
 }
 
+/* Needs the lock. */
+static void add_what_is_ready(crew *self)
+{
+    for (;; self->added++) {
+        size_t *count = &self->filled[self->added % self->slot_count];
+
+        if (*count == 0)
+            return;
+        kw_image_root_add(self->root, slot_of(self, self->added), *count);
+        *count = 0;
+    }
+}
+
 static void hand_in(crew *self, uint64_t run, size_t count)
 {
     pthread_mutex_lock(&self->lock);
     self->failed |= count == 0;
     self->filled[run % self->slot_count] = count;
-    for (size_t *next; *(next = &self->filled[self->added % self->slot_count]) > 0; *next = 0)
-        kw_image_root_add(self->root, slot_of(self, self->added++), *next);
+    add_what_is_ready(self);
     if (!self->failed)
         kw_progress_draw(&self->progress,
                          least(self->added * self->run_size, self->progress.total));

@@ -1,5 +1,7 @@
 #include "disk.h"
 
+#include "core/clock.h"
+
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -165,11 +167,11 @@ void kw_disk_serve(const kw_volume *volume, EVP_PKEY *key, int file, int socket)
     state self = {.volume = volume, .key = key, .id = kw_key_id(key), .file = file};
 
     for (ssize_t size; (size = recv(socket, &self.request, sizeof(self.request), MSG_TRUNC)) > 0;) {
-        int64_t start = kw_nanoseconds();
+        int64_t start = kw_clock_nanoseconds();
 
         self.record_size = 0;
         self.reply.outcome = handle(&self, (size_t)size);
-        self.reply.disk_nanoseconds = kw_nanoseconds() - start;
+        self.reply.disk_nanoseconds = kw_clock_nanoseconds() - start;
         kw_insist(send(socket, &self.reply, offsetof(kw_reply, record) + self.record_size, 0) > 0,
                   "answer the host");
     }

@@ -1,5 +1,7 @@
 #include "disk.h"
 
+#include "core/clock.h"
+
 #include <fcntl.h>
 #include <openssl/x509.h>
 #include <stdlib.h>
@@ -42,7 +44,7 @@ kw_disk kw_disk_start(const kw_volume *volume, const char *path)
 
 kw_outcome kw_disk_call(kw_disk *disk, const void *request, size_t size, kw_reply *reply)
 {
-    int64_t start = kw_nanoseconds();
+    int64_t start = kw_clock_nanoseconds();
 
     /* A short reply then fails the checks as any other wrong one does. */
     memset(reply, 0, offsetof(kw_reply, record) + sizeof(kw_key_record));
@@ -50,7 +52,7 @@ kw_outcome kw_disk_call(kw_disk *disk, const void *request, size_t size, kw_repl
                   recv(disk->socket, reply, sizeof(*reply), 0) >=
                       (ssize_t)offsetof(kw_reply, record),
               "reach the disk");
-    disk->call_nanoseconds += kw_nanoseconds() - start;
+    disk->call_nanoseconds += kw_clock_nanoseconds() - start;
     disk->disk_nanoseconds += reply->disk_nanoseconds;
     return (kw_outcome)reply->outcome;
 }

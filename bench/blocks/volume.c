@@ -1,7 +1,6 @@
 #include "volume.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 kw_volume kw_volume_new(const char *scheme, const char *block_size)
 {
@@ -42,12 +41,4 @@ const kw_member *kw_volume_find_writer(const kw_volume *volume, const kw_hash *i
     const kw_member *member = kw_volume_find(volume, id);
 
     return member != NULL && member->may_write ? member : NULL;
-}
-
-int64_t kw_nanoseconds(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }

@@ -26,6 +26,4 @@ void kw_volume_free(const kw_volume *volume);
 const kw_member *kw_volume_find(const kw_volume *volume, const kw_hash *id);
 const kw_member *kw_volume_find_writer(const kw_volume *volume, const kw_hash *id);
 
-int64_t kw_nanoseconds(void);
-
 #endif

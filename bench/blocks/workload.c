@@ -7,6 +7,8 @@
 #include "../measure.h"
 #include "host.h"
 
+#include "core/clock.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -26,23 +28,23 @@ static void expect_accepted(kw_outcome outcome)
 static void write_block(void)
 {
     static kw_block block;
-    int64_t start = kw_nanoseconds();
+    int64_t start = kw_clock_nanoseconds();
     uint32_t index = count++ % KW_BLOCK_COUNT;
 
     data[0] = (uint8_t)index;
     kw_user_protect(&writer, index, data, &block);
     expect_accepted(kw_user_submit(&writer, &block));
-    nanoseconds += kw_nanoseconds() - start;
+    nanoseconds += kw_clock_nanoseconds() - start;
 }
 
 static void read_block(void)
 {
-    int64_t start = kw_nanoseconds();
+    int64_t start = kw_clock_nanoseconds();
     uint32_t index = count++ % KW_BLOCK_COUNT;
 
     expect_accepted(kw_user_read(&reader, index, data));
     kw_expect(data[0] == index, "the block that was written");
-    nanoseconds += kw_nanoseconds() - start;
+    nanoseconds += kw_clock_nanoseconds() - start;
 }
 
 static void set_up(const kw_volume *volume)

@@ -82,16 +82,21 @@ static kw_status fill(kw_channel *channel, size_t size, int64_t deadline)
     return status;
 }
 
-kw_status kw_channel_await(kw_channel *channel, int64_t deadline, size_t *size)
+static size_t read_header(const uint8_t *bytes)
 {
     uint32_t header = 0;
 
+    memcpy(&header, bytes, HEADER_SIZE);
+    return ntohl(header);
+}
+
+kw_status kw_channel_await(kw_channel *channel, int64_t deadline, size_t *size)
+{
     kw_channel_discard(channel);
     kw_status status = fill(channel, HEADER_SIZE, deadline);
     if (status != KW_OK)
         return status;
-    memcpy(&header, channel->input.data, HEADER_SIZE);
-    *size = ntohl(header);
+    *size = read_header(channel->input.data);
     return *size <= KW_MESSAGE_LIMIT ? KW_OK : too_large(*size);
 }
 
@@ -111,12 +116,9 @@ kw_status kw_channel_receive(kw_channel *channel, int64_t deadline, kw_message *
 bool kw_channel_has_next(const kw_channel *channel)
 {
     size_t size = channel->input.size - channel->delivered;
-    uint32_t header = 0;
 
-    if (size < HEADER_SIZE)
-        return false;
-    memcpy(&header, channel->input.data + channel->delivered, HEADER_SIZE);
-    return size - HEADER_SIZE >= ntohl(header);
+    return size >= HEADER_SIZE &&
+           size - HEADER_SIZE >= read_header(channel->input.data + channel->delivered);
 }
 
 void kw_channel_discard(kw_channel *channel)

@@ -144,10 +144,10 @@ bool kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease
 {
     pthread_mutex_lock(&lock);
     uint64_t idle = candidates & ~pool->busy;
-    *lease = (kw_lease){0};
-    if (idle != 0 || deadline != 0)
-        *lease =
-            idle != 0 ? lend(pool, choose(pool, idle)) : wait_in_line(pool, candidates, deadline);
+    if (idle != 0)
+        *lease = lend(pool, choose(pool, idle));
+    else
+        *lease = deadline != 0 ? wait_in_line(pool, candidates, deadline) : (kw_lease){0};
     pthread_mutex_unlock(&lock);
     return lease->connection != NULL;
 }
