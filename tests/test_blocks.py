@@ -3,7 +3,7 @@
 import functools
 
 import pytest
-from harness.counters import backend_performs
+from harness.counters import backend_performs, backend_performs_at_least
 from harness.product import BUILD, PROGRAMS, run
 from harness.site import Site
 
@@ -27,9 +27,9 @@ def outcomes(request):
     def of(scheme):
         disk = site.folder / "disk"
         disk.unlink(missing_ok=True)
-        output = run(
-            PROGRAMS / "block_faults", scheme, size, site.folder, config=site.config
-        ).stdout
+        command = [PROGRAMS / "block_faults", scheme, size, site.folder]
+        with backend_performs_at_least(site, sign=1, derive=1):
+            output = run(*command, config=site.config).stdout
         return dict(line.split(": ") for line in output.splitlines()) | {"file": disk.read_bytes()}
 
     with Site(pairing) as site:
