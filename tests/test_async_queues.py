@@ -33,7 +33,7 @@ class Application:
         self.process.kill()
         self.process.communicate()
 
-    def do(self, step, count):
+    def do(self, step, count=0):
         print(step, count, file=self.process.stdin, flush=True)
         return int(self.process.stdout.readline())
 
@@ -128,15 +128,43 @@ def test_a_paused_job_leaves_other_errors_on_the_queue(ipc_site):
         application.do("start", 2)
         application.do("raise", 3)
         assert application.do("finish", 2) == 2
-        assert application.do("errors", 0) == 3
+        assert application.do("errors") == 3
 
 
-def test_a_job_fails_in_a_forked_child_and_finishes_in_the_parent(ipc_site):
-    with Application(ipc_site) as application:
-        assert application.completes(1)
+@pytest.mark.parametrize("connected", [False, True])
+def test_a_parents_job_fails_in_a_forked_child_and_harms_no_other(ipc_site, connected):
+    with Application(ipc_site, timeout_ms=10_000) as application:
+        assert not connected or application.completes(1)
         application.do("start", 1)
-        assert application.do("fork", 1) == 1
+        assert application.do("fork") == 0
+        application.do("start", 1)
+        application.do("swap")
+        assert application.do("finish", 1) == 0
+        assert application.do("finish", 1) == application.do("block", 1) == 1
+        assert application.do("exit") == 0
         assert application.do("finish", 1) == 1
+
+
+def test_a_job_that_runs_out_of_descriptors_while_it_waits_its_turn_says_so(ipc_site, capfd):
+    with Application(ipc_site) as application:
+        assert application.do("block", 1) == 1
+        ipc_site.keyd.freeze()
+        assert application.do("start", 100) == 100
+        assert application.do("limit", 0) == 0
+        assert application.do("start", 1) == 0
+        ipc_site.keyd.thaw()
+    assert "async wait: Too many open files" in capfd.readouterr().err
+
+
+def test_a_generated_key_that_jobs_have_shared_can_still_be_saved(ipc_site):
+    with Application(ipc_site) as application:
+        application.do("generate", 1)
+        assert application.completes(24)
+        assert application.do("save") == 1
+        ipc_site.keyd.kill()
+        ipc_site.keyd.start()
+        with keyd_performs(ipc_site, sign=24):
+            assert application.completes(24)
 
 
 def test_keyd_sleeps_once_requests_stop(ipc_site):

@@ -11,18 +11,25 @@
  *   raise N     puts N errors on OpenSSL's queue; N
  *   errors 0    empties that queue; how many there were
  *   reuse N     closes all descriptors, opens N files and runs a job; how many files are untouched
- *   fork N      finishes the N newest jobs in a child; 1 if none signed, and a new signature works
+ *   limit N     allows N more descriptors; 0
+ *   swap 0      the two newest jobs change places; 0
+ *   save 0      writes the key as a key file, to memory; 1 if that worked
+ *   fork 0      a child takes the next steps; 0
+ *   exit 0      the child ends, and its parent goes on; the child's wait status
  */
 #include "jobs.h"
 
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -77,14 +84,32 @@ static int reuse_descriptors(int count)
     return untouched;
 }
 
-static int finish_in_child(int count)
+static int limit_descriptors(int count)
+{
+    int lowest_free = dup(STDIN_FILENO);
+    rlim_t limit = (rlim_t)lowest_free + (rlim_t)count;
+
+    close(lowest_free);
+    return setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit, limit});
+}
+
+static int swap_newest(void)
+{
+    job newest = jobs[job_count - 1];
+
+    jobs[job_count - 1] = jobs[job_count - 2];
+    jobs[job_count - 2] = newest;
+    return 0;
+}
+
+static int go_on_in_child(void)
 {
     int status = 0;
 
     if (fork() == 0)
-        _exit(finish_jobs(jobs + job_count - count, count) == 0 && sign_and_verify(++serial));
+        return prctl(PR_SET_PDEATHSIG, SIGKILL);
     wait(&status);
-    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+    return status;
 }
 
 static int count_errors(void)
@@ -125,8 +150,16 @@ static int take_step(const char *step, int count)
         return reuse_descriptors(count);
     if (strcmp(step, "errors") == 0)
         return count_errors();
-    if (strcmp(step, "fork") == 0 && count <= job_count)
-        return finish_in_child(count);
+    if (strcmp(step, "limit") == 0)
+        return limit_descriptors(count);
+    if (strcmp(step, "swap") == 0 && job_count >= 2)
+        return swap_newest();
+    if (strcmp(step, "save") == 0)
+        return save_key();
+    if (strcmp(step, "fork") == 0)
+        return go_on_in_child();
+    if (strcmp(step, "exit") == 0)
+        _exit(EXIT_SUCCESS);
     if (strcmp(step, "finish") == 0 && count <= job_count) {
         job_count -= count;
         return finish_jobs(jobs + job_count, count);

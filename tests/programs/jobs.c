@@ -24,6 +24,15 @@ EVP_PKEY *generate_key(void)
     return before;
 }
 
+bool save_key(void)
+{
+    BIO *memory = BIO_new(BIO_s_mem());
+    bool saved = PEM_write_bio_PrivateKey(memory, key, NULL, NULL, 0, NULL, NULL) == 1;
+
+    BIO_free(memory);
+    return saved;
+}
+
 bool sign_and_verify(int number)
 {
     const unsigned char *message = (const unsigned char *)&number;

@@ -21,6 +21,9 @@ void load_key(const char *path);
 /* Makes the key that is used from now on, and gives the one before. */
 EVP_PKEY *generate_key(void);
 
+/* Encodes the key as an application would to store it. */
+bool save_key(void);
+
 bool sign_and_verify(int number);
 
 /* True if the job has paused. */

@@ -62,35 +62,60 @@ static bool watch(const wake_up *self, int descriptor, uint32_t event)
                      &(struct epoll_event){.events = event}) == 0;
 }
 
-static bool add_ticket(wake_up *self)
+static kw_status cannot_wait(void)
+{
+    return kw_fail(KW_ERROR_INTERNAL, "cannot set up an async wait: %m%s",
+                   errno == EMFILE ? "; raise the limit on open files" : "");
+}
+
+/* A forked child shares the descriptors with its parent. */
+static kw_status check_process(const wake_up *self)
+{
+    return self->made_in == getpid()
+               ? KW_OK
+               : kw_fail(KW_ERROR_INVALID, "an async job cannot be resumed in a forked child");
+}
+
+static kw_status add_ticket(wake_up *self)
 {
     self->ticket = kw_ticket_new();
-    return self->ticket != NULL && watch(self, self->ticket->bell, EPOLLIN);
+    return self->ticket != NULL && watch(self, self->ticket->bell, EPOLLIN) ? KW_OK : cannot_wait();
+}
+
+static kw_status add_wake_up(ASYNC_WAIT_CTX *context, wake_up **result)
+{
+    wake_up *self = malloc(sizeof(*self));
+
+    if (self == NULL)
+        return kw_fail_memory();
+    *self = (wake_up){.made_in = getpid(),
+                      .events = epoll_create1(EPOLL_CLOEXEC),
+                      .timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
+
+    kw_status status = self->events >= 0 && self->timer >= 0 && watch(self, self->timer, EPOLLIN)
+                           ? add_ticket(self)
+                           : cannot_wait();
+    if (status == KW_OK &&
+        ASYNC_WAIT_CTX_set_wait_fd(context, &ours, self->events, self, end_with_context) != 1)
+        status = kw_fail_memory();
+    if (status == KW_OK)
+        *result = self;
+    else
+        free_wake_up(self);
+    return status;
 }
 
 /* Only ever just before a pause: HAProxy aborts over a descriptor that no pause has shown it. */
-static wake_up *get_wake_up(void)
+static kw_status get_wake_up(wake_up **result)
 {
     ASYNC_WAIT_CTX *context = ASYNC_get_wait_ctx(ASYNC_get_current_job());
     OSSL_ASYNC_FD descriptor = -1;
     void *existing = NULL;
 
-    if (ASYNC_WAIT_CTX_get_fd(context, &ours, &descriptor, &existing) == 1) {
-        /* A forked child would share these descriptors with its parent. */
-        errno = EBADF;
-        return ((wake_up *)existing)->made_in == getpid() ? existing : NULL;
-    }
-    wake_up *self = malloc(sizeof(*self));
-    if (self == NULL)
-        return NULL;
-    *self = (wake_up){.made_in = getpid(),
-                      .events = epoll_create1(EPOLL_CLOEXEC),
-                      .timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
-    if (watch(self, self->timer, EPOLLIN) && add_ticket(self) &&
-        ASYNC_WAIT_CTX_set_wait_fd(context, &ours, self->events, self, end_with_context) == 1)
-        return self;
-    free_wake_up(self);
-    return NULL;
+    if (ASYNC_WAIT_CTX_get_fd(context, &ours, &descriptor, &existing) != 1)
+        return add_wake_up(context, result);
+    *result = existing;
+    return check_process(existing);
 }
 
 /* 0 turns the timer off. Setting it also makes it unreadable. */
@@ -114,10 +139,11 @@ static bool pause_job(void)
 /* Pauses until `wanted` is ready or until `time`, and for only a moment if it cannot be watched. */
 static kw_status pause_once(const kw_job *job, struct pollfd wanted, int64_t time)
 {
-    wake_up *self = get_wake_up();
+    wake_up *self = NULL;
+    kw_status status = get_wake_up(&self);
 
-    if (self == NULL)
-        return kw_fail(KW_ERROR_INTERNAL, "cannot set up an async wait: %m");
+    if (status != KW_OK)
+        return status;
     /* On Linux, poll and epoll number their events alike. */
     bool watched = wanted.fd >= 0 && watch(self, wanted.fd, (uint32_t)wanted.events);
     arm(self, watched ? time : kw_clock_now() + RETRY_MS);
@@ -125,9 +151,9 @@ static kw_status pause_once(const kw_job *job, struct pollfd wanted, int64_t tim
     self->paused = true;
     bool resumed = pause_job();
     self->paused = false;
-    /* The descriptors are the parent's too. */
-    if (getpid() != self->made_in)
-        return kw_fail(KW_ERROR_INVALID, "an async job cannot be resumed in a forked child");
+    status = check_process(self);
+    if (status != KW_OK)
+        return status;
     arm(self, 0);
     if (watched)
         epoll_ctl(self->events, EPOLL_CTL_DEL, wanted.fd, NULL);
@@ -154,22 +180,26 @@ bool kw_job_is_running(void)
 }
 
 /* To block here could be to wait for a job that only this thread can resume. */
-bool kw_job_take(kw_job *job, kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease)
+kw_status kw_job_take(kw_job *job, kw_pool *pool, uint64_t candidates, int64_t deadline,
+                      kw_lease *lease)
 {
     /* Otherwise a job that signs in a loop would take its connection back before anyone else ran.
      */
-    bool taken = !someone_is_hungry && kw_pool_take(pool, candidates, 0, lease);
+    kw_status status =
+        someone_is_hungry ? KW_ERROR_TIMEOUT : kw_pool_take(pool, candidates, 0, lease);
 
     *job = (kw_job){.waiter.wait = wait_by_pausing, .pool = pool};
-    while (!taken && kw_clock_now() < deadline && pause_once(job, no_socket, deadline) == KW_OK) {
-        taken = kw_pool_take(pool, candidates, 0, lease);
-        someone_is_hungry = !taken;
+    while (status == KW_ERROR_TIMEOUT && kw_clock_now() < deadline) {
+        status = pause_once(job, no_socket, deadline);
+        if (status == KW_OK)
+            status = kw_pool_take(pool, candidates, 0, lease);
+        someone_is_hungry = status == KW_ERROR_TIMEOUT;
     }
-    if (taken) {
+    if (status == KW_OK) {
         job->lease = *lease;
         lease->connection->channel.stream.waiter = &job->waiter;
     }
-    return taken;
+    return status;
 }
 
 /* Gives what to wait for before the connection is worth another look. */
@@ -195,7 +225,7 @@ static kw_status await_ticket(const kw_job *job, const kw_ticket *ticket, uint64
 
         if (status != KW_OK || kw_ticket_is_settled(ticket))
             return status;
-        if (kw_pool_take(job->pool, connection, 0, &lease)) {
+        if (kw_pool_take(job->pool, connection, 0, &lease) == KW_OK) {
             kw_connection_deliver(lease.connection);
             late = late && !kw_ticket_is_settled(ticket);
             if (late)
@@ -223,11 +253,11 @@ static void drop_ticket(wake_up *self)
 kw_status kw_job_post(kw_job *job, const kw_message *request, int64_t deadline, kw_buffer *reply)
 {
     kw_lease lease = job->lease;
-    wake_up *self = get_wake_up();
-    kw_status status = self != NULL && (self->ticket != NULL || add_ticket(self))
-                           ? KW_OK
-                           : kw_fail(KW_ERROR_INTERNAL, "cannot set up an async wait: %m");
+    wake_up *self = NULL;
+    kw_status status = get_wake_up(&self);
 
+    if (status == KW_OK && self->ticket == NULL)
+        status = add_ticket(self);
     kw_job_release(job);
     job->lease = (kw_lease){0};
     if (status == KW_OK)

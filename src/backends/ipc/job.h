@@ -20,8 +20,8 @@ bool kw_job_is_running(void);
  * As kw_pool_take. Until kw_job_release, waiting on the connection pauses the job; and if the
  * application gives the job up meanwhile, the connection is returned to the pool.
  */
-bool kw_job_take(kw_job *job, kw_pool *pool, uint64_t candidates, int64_t deadline,
-                 kw_lease *lease);
+kw_status kw_job_take(kw_job *job, kw_pool *pool, uint64_t candidates, int64_t deadline,
+                      kw_lease *lease);
 
 /*
  * Sends a request for which kw_connection_can_post holds, returns the job's connection to the pool

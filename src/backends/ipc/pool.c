@@ -19,8 +19,8 @@ struct kw_pool {
     TAILQ_HEAD(, waiter) waiters;
     uint64_t busy;
     long cores;
-    kw_connection connections[KW_POOL_SIZE];
-    kw_buffer unloads[KW_POOL_SIZE]; /* handles that wait for a busy connection */
+    kw_connection *connections[KW_POOL_SIZE]; /* NULL until first lent */
+    kw_buffer unloads[KW_POOL_SIZE];          /* handles that wait for a busy connection */
 };
 
 /* One lock for all pools, so that fork has one to take. It is never held across I/O. */
@@ -44,10 +44,11 @@ static void after_fork_in_child(void)
 {
     for (kw_pool *pool = LIST_FIRST(&pools); pool != NULL; pool = LIST_NEXT(pool, link)) {
         for (int i = 0; i < KW_POOL_SIZE; i++) {
-            kw_connection_disown(&pool->connections[i]);
-            /* Another thread had this one, so its memory may be in any state. */
+            if (pool->connections[i] != NULL)
+                kw_connection_disown(pool->connections[i]);
+            /* A thread left this one in any state, or a paused job may yet come back to it. */
             if ((pool->busy >> i & 1) != 0)
-                pool->connections[i] = KW_CONNECTION_CLOSED;
+                pool->connections[i] = NULL;
             kw_buffer_clear(&pool->unloads[i]);
         }
         pool->busy = 0;
@@ -69,14 +70,19 @@ kw_status kw_pool_new(kw_pool **pool)
     *pool = watching ? calloc(1, sizeof(**pool)) : NULL;
     if (*pool == NULL)
         return kw_fail_memory();
-    for (int i = 0; i < KW_POOL_SIZE; i++)
-        (*pool)->connections[i] = KW_CONNECTION_CLOSED;
     TAILQ_INIT(&(*pool)->waiters);
     (*pool)->cores = cores > 1 ? cores : 1;
     pthread_mutex_lock(&lock);
     LIST_INSERT_HEAD(&pools, *pool, link);
     pthread_mutex_unlock(&lock);
     return KW_OK;
+}
+
+static void free_connection(kw_connection *connection)
+{
+    if (connection != NULL)
+        kw_connection_close(connection);
+    free(connection);
 }
 
 void kw_pool_free(kw_pool *pool)
@@ -87,7 +93,7 @@ void kw_pool_free(kw_pool *pool)
     LIST_REMOVE(pool, link);
     pthread_mutex_unlock(&lock);
     for (int i = 0; i < KW_POOL_SIZE; i++) {
-        kw_connection_close(&pool->connections[i]);
+        free_connection(pool->connections[i]);
         kw_buffer_free(&pool->unloads[i]);
     }
     free(pool);
@@ -107,7 +113,8 @@ static int choose(const kw_pool *pool, uint64_t idle)
 
         if (seen >= pool->cores && shortest < KW_TICKET_LIMIT)
             break;
-        unsigned waiting = kw_connection_waiting(&pool->connections[index]);
+        const kw_connection *connection = pool->connections[index];
+        unsigned waiting = connection != NULL ? kw_connection_waiting(connection) : 0;
         if (waiting < shortest) {
             shortest = waiting;
             best = index;
@@ -117,16 +124,23 @@ static int choose(const kw_pool *pool, uint64_t idle)
 }
 
 /* Needs the lock, and an idle connection. */
-static kw_lease lend(kw_pool *pool, int index)
+static kw_status lend(kw_pool *pool, int index, kw_lease *lease)
 {
-    kw_lease lease = {&pool->connections[index], (uint64_t)1 << index};
+    kw_connection **place = &pool->connections[index];
 
-    pool->busy |= lease.bit;
-    return lease;
+    if (*place == NULL) {
+        *place = malloc(sizeof(**place));
+        if (*place == NULL)
+            return kw_fail_memory();
+        **place = KW_CONNECTION_CLOSED;
+    }
+    *lease = (kw_lease){*place, (uint64_t)1 << index};
+    pool->busy |= lease->bit;
+    return KW_OK;
 }
 
-/* Needs the lock. The lease is empty if the deadline came first. */
-static kw_lease wait_in_line(kw_pool *pool, uint64_t candidates, int64_t deadline)
+/* Needs the lock. */
+static kw_status wait_in_line(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease)
 {
     struct timespec until = {.tv_sec = deadline / 1000, .tv_nsec = deadline % 1000 * 1000000};
     waiter self = {.candidates = candidates, .served = PTHREAD_COND_INITIALIZER};
@@ -137,19 +151,23 @@ static kw_lease wait_in_line(kw_pool *pool, uint64_t candidates, int64_t deadlin
         error = pthread_cond_clockwait(&self.served, &lock, CLOCK_MONOTONIC, &until);
     TAILQ_REMOVE(&pool->waiters, &self, link);
     pthread_cond_destroy(&self.served);
-    return self.lease;
+    *lease = self.lease;
+    return lease->connection != NULL ? KW_OK : KW_ERROR_TIMEOUT;
 }
 
-bool kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease)
+kw_status kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease)
 {
+    kw_status status = KW_ERROR_TIMEOUT;
+
+    *lease = (kw_lease){0};
     pthread_mutex_lock(&lock);
     uint64_t idle = candidates & ~pool->busy;
     if (idle != 0)
-        *lease = lend(pool, choose(pool, idle));
-    else
-        *lease = deadline != 0 ? wait_in_line(pool, candidates, deadline) : (kw_lease){0};
+        status = lend(pool, choose(pool, idle), lease);
+    else if (deadline != 0)
+        status = wait_in_line(pool, candidates, deadline, lease);
     pthread_mutex_unlock(&lock);
-    return lease->connection != NULL;
+    return status;
 }
 
 /* Needs the lock. */
@@ -167,10 +185,17 @@ static void pass_on(kw_pool *pool, kw_lease lease)
 
 void kw_pool_return(kw_pool *pool, kw_lease lease)
 {
-    kw_buffer *waiting = &pool->unloads[lease.connection - pool->connections];
+    int index = __builtin_ctzll(lease.bit);
+    kw_buffer *waiting = &pool->unloads[index];
 
     kw_channel_discard(&lease.connection->channel);
     pthread_mutex_lock(&lock);
+    /* The lease is from before a fork. */
+    if (lease.connection != pool->connections[index]) {
+        pthread_mutex_unlock(&lock);
+        free_connection(lease.connection);
+        return;
+    }
     while (waiting->size > 0 || waiting->failed) {
         kw_buffer handles = *waiting;
 
@@ -195,10 +220,9 @@ void kw_pool_unload(kw_pool *pool, uint64_t connections, uint64_t handle)
 
         pthread_mutex_lock(&lock);
         kw_buffer_append(&pool->unloads[index], (kw_span){(uint8_t *)&handle, sizeof(handle)});
-        if ((pool->busy >> index & 1) == 0)
-            lease = lend(pool, index);
+        bool lent = (pool->busy >> index & 1) == 0 && lend(pool, index, &lease) == KW_OK;
         pthread_mutex_unlock(&lock);
-        if (lease.connection != NULL)
+        if (lent)
             kw_pool_return(pool, lease);
     }
 }

@@ -20,8 +20,8 @@ typedef struct kw_lease {
 kw_status kw_pool_new(kw_pool **pool);
 void kw_pool_free(kw_pool *pool);
 
-/* Lends an idle connection in `candidates`, or false if none is by the deadline. */
-bool kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease);
+/* Lends an idle connection in `candidates`. KW_ERROR_TIMEOUT comes with no message. */
+kw_status kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease);
 
 /* Also wipes the last reply. */
 void kw_pool_return(kw_pool *pool, kw_lease lease);

@@ -10,10 +10,12 @@
 static kw_status take_connection(kw_turn *turn, bool in_job)
 {
     kw_pool *pool = turn->client->pool;
+    kw_status status =
+        in_job ? kw_job_take(&turn->job, pool, turn->candidates, turn->deadline, &turn->lease)
+               : kw_pool_take(pool, turn->candidates, turn->deadline, &turn->lease);
 
-    if (in_job ? kw_job_take(&turn->job, pool, turn->candidates, turn->deadline, &turn->lease)
-               : kw_pool_take(pool, turn->candidates, turn->deadline, &turn->lease))
-        return KW_OK;
+    if (status != KW_ERROR_TIMEOUT)
+        return status;
     return kw_fail(KW_ERROR_TIMEOUT,
                    "timeout: %s did not answer this process's earlier requests within %d ms; "
                    "check whether it is stopped or overloaded, or raise `timeout_ms`",
