@@ -121,6 +121,14 @@ def test_x25519_derives_in_process_where_the_holder_lacks_it_logged_once(each_si
     assert name in line.lower()
 
 
+def test_a_generated_key_outlives_a_message_that_is_too_long_for_keyd(ipc_site):
+    with Application(ipc_site.all_keys) as application:
+        public = generated_public_key(application, GENERATE["ed25519"])
+        assert "16 MiB" in errors_of(application.ask(f"digest-init sign -; run *{17 << 20}"))
+        with backend_performs(ipc_site, sign=1):
+            public.verify(application.do("digest-init sign -; run 616263"), b"abc")
+
+
 def test_generating_an_unsupported_rsa_size_is_refused_by_name(each_site):
     options = ["-algorithm", "RSA", "-pkeyopt", "bits:1024"]
     result = each_site.openssl("genpkey", *options, config=each_site.all_keys, status=1)

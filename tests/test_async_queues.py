@@ -132,17 +132,21 @@ def test_a_paused_job_leaves_other_errors_on_the_queue(ipc_site):
 
 
 @pytest.mark.parametrize("connected", [False, True])
-def test_a_parents_job_fails_in_a_forked_child_and_harms_no_other(ipc_site, connected):
+@pytest.mark.parametrize(("ending", "answer"), [("finish", 0), ("abandon", 1)])
+def test_a_parents_job_ends_in_a_forked_child_and_harms_no_other(
+    ipc_site, capfd, connected, ending, answer
+):
     with Application(ipc_site, timeout_ms=10_000) as application:
         assert not connected or application.completes(1)
         application.do("start", 1)
         assert application.do("fork") == 0
         application.do("start", 1)
         application.do("swap")
-        assert application.do("finish", 1) == 0
+        assert application.do(ending, 1) == answer
         assert application.do("finish", 1) == application.do("block", 1) == 1
         assert application.do("exit") == 0
         assert application.do("finish", 1) == 1
+    assert ("in a forked child" in capfd.readouterr().err) == (ending == "finish")
 
 
 def test_a_job_that_runs_out_of_descriptors_while_it_waits_its_turn_says_so(ipc_site, capfd):
@@ -153,7 +157,16 @@ def test_a_job_that_runs_out_of_descriptors_while_it_waits_its_turn_says_so(ipc_
         assert application.do("limit", 0) == 0
         assert application.do("start", 1) == 0
         ipc_site.keyd.thaw()
-    assert "async wait: Too many open files" in capfd.readouterr().err
+    assert "Too many open files; raise the limit" in capfd.readouterr().err
+
+
+def test_a_job_that_runs_out_of_descriptors_loses_no_generated_key(ipc_site):
+    with Application(ipc_site) as application:
+        application.do("generate", 1)
+        assert application.completes(1)
+        assert application.do("limit", 1) == 0
+        assert not application.completes(1)
+        assert application.do("block", 1) == 1
 
 
 def test_a_generated_key_that_jobs_have_shared_can_still_be_saved(ipc_site):

@@ -42,8 +42,12 @@ static bool spin_until_readable(int socket, int64_t until)
 
 static kw_status wait_for(kw_stream *stream, short event, int64_t deadline)
 {
-    if (stream->waiter != NULL)
-        return stream->waiter->wait(stream->waiter, stream->socket, event, deadline);
+    if (stream->waiter != NULL) {
+        kw_status status = stream->waiter->wait(stream->waiter, stream->socket, event, deadline);
+
+        return status == KW_ERROR_INTERNAL ? sleep_until_ready(stream->socket, event, deadline)
+                                           : status;
+    }
     if (event != POLLIN || stream->tls != NULL || deadline == 0)
         return sleep_until_ready(stream->socket, event, deadline);
 

@@ -10,7 +10,10 @@
 /* Deadlines are times of kw_clock_now. */
 #define KW_NO_DEADLINE INT64_MAX
 
-/* Another way to wait for POLLIN or POLLOUT than to block. */
+/*
+ * Another way to wait for POLLIN or POLLOUT than to block. If it gives KW_ERROR_INTERNAL the stream
+ * blocks after all, since a failure would cost the connection and any keys that only it holds.
+ */
 typedef struct kw_waiter {
     kw_status (*wait)(struct kw_waiter *waiter, int socket, short event, int64_t deadline);
 } kw_waiter;

@@ -185,6 +185,11 @@ static kw_status open_connection(kw_connection *connection, const kw_endpoint *e
     return status;
 }
 
+static bool was_too_large_to_send(const kw_connection *connection, kw_status status)
+{
+    return status == KW_ERROR_LIMIT && connection->greeted && connection->unanswered == 0;
+}
+
 kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpoint,
                              const kw_message *request, int64_t deadline, kw_message *reply)
 {
@@ -200,7 +205,7 @@ kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpo
             status = exchange(connection, request, deadline, reply);
     }
     /* A late reply must never be taken for the answer to a later request. */
-    if (status != KW_OK)
+    if (status != KW_OK && !was_too_large_to_send(connection, status))
         kw_connection_close(connection);
     return status == KW_ERROR_UNAVAILABLE ? kw_endpoint_unreachable(endpoint) : status;
 }

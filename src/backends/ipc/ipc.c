@@ -280,14 +280,17 @@ static kw_status present_again(kw_turn *turn, ipc_key *key, bool to_seal)
     return status == KW_OK ? grant(turn, key, &request, true) : status;
 }
 
-/* Not every holder lends, and without a loan the key is merely slower. */
-static void borrow(kw_turn *turn, ipc_key *key)
+/* Fails only with the connection: not every holder lends, and then the key is merely slower. */
+static kw_status borrow(kw_turn *turn, ipc_key *key)
 {
     kw_message request = kw_message_new("lend");
 
     request.handle = key->handle;
-    if (kw_turn_call(turn, &request) == KW_OK && turn->reply.data.size > 0)
+
+    kw_status status = kw_turn_call(turn, &request);
+    if (status == KW_OK && turn->reply.data.size > 0)
         (void)keep_file(&key->loan, turn->reply.data);
+    return turn->lease.connection->greeted ? KW_OK : status;
 }
 
 /* Begins a turn, and makes a request that names the key. */
@@ -300,12 +303,13 @@ static kw_status call_with_key(ipc_key *key, kw_message *request, kw_turn *turn)
     kw_status status =
         kw_turn_begin(client, tied || seals ? key->first_connection : client->for_quick, turn);
 
-    if (status != KW_OK)
-        return status;
     /* Jobs that share a key would wait for one another. An ephemeral key is not used twice, and a
      * loan would not open at another replica. */
-    if (tied && turn->job.pool != NULL && client->endpoint.tls == NULL && ++key->uses_in_jobs == 2)
-        borrow(turn, key);
+    if (status == KW_OK && tied && turn->job.pool != NULL && client->endpoint.tls == NULL &&
+        ++key->uses_in_jobs == 2)
+        status = borrow(turn, key);
+    if (status != KW_OK)
+        return status;
     request->handle = key->handle;
     status = (key->connections & turn->lease.bit) != 0 ? kw_turn_call_last(turn, request)
                                                        : KW_ERROR_STALE;

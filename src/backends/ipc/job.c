@@ -17,7 +17,7 @@
 typedef struct wake_up {
     int events; /* an epoll set of the timer, the ticket's bell and, during a pause, the socket */
     int timer;
-    pid_t made_in;     /* a forked child has none of our connections */
+    pid_t made_in;
     kw_ticket *ticket; /* may be NULL */
     bool paused;
     kw_job job; /* a copy, during a pause; without a lease if it is waiting for one */
@@ -47,7 +47,7 @@ static void end_with_context([[maybe_unused]] ASYNC_WAIT_CTX *context,
     kw_lease lease = self->job.lease;
 
     /* A paused job will never run again. Its connection may hold others' keys, so it stays open. */
-    if (self->paused && self->made_in == getpid() && lease.connection != NULL) {
+    if (self->paused && lease.connection != NULL) {
         kw_job_release(&self->job);
         if (!lease.connection->greeted)
             kw_connection_close(lease.connection);
@@ -73,7 +73,8 @@ static kw_status check_process(const wake_up *self)
 {
     return self->made_in == getpid()
                ? KW_OK
-               : kw_fail(KW_ERROR_INVALID, "an async job cannot be resumed in a forked child");
+               : kw_fail(KW_ERROR_INVALID,
+                         "an async job or its wait context cannot be used in a forked child");
 }
 
 static kw_status add_ticket(wake_up *self)

@@ -19,7 +19,7 @@ struct kw_pool {
     TAILQ_HEAD(, waiter) waiters;
     uint64_t busy;
     long cores;
-    kw_connection *connections[KW_POOL_SIZE]; /* NULL until first lent */
+    kw_connection *connections[KW_POOL_SIZE]; /* one that is NULL is made when it is lent */
     kw_buffer unloads[KW_POOL_SIZE];          /* handles that wait for a busy connection */
 };
 

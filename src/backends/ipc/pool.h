@@ -20,10 +20,13 @@ typedef struct kw_lease {
 kw_status kw_pool_new(kw_pool **pool);
 void kw_pool_free(kw_pool *pool);
 
-/* Lends an idle connection in `candidates`. KW_ERROR_TIMEOUT comes with no message. */
+/*
+ * Lends a connection in `candidates`, or gives KW_ERROR_TIMEOUT, with no message, if none is idle
+ * by the deadline. With a deadline of 0 it does not wait.
+ */
 kw_status kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_lease *lease);
 
-/* Also wipes the last reply. */
+/* Also wipes the last reply, and frees a connection that was lent before a fork. */
 void kw_pool_return(kw_pool *pool, kw_lease lease);
 
 /* Drops a handle on each of these connections: now if it is idle, or else when it is returned. */
