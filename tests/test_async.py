@@ -14,9 +14,6 @@ from harness.site import Site
 from harness.tls import VERSIONS, Client, self_signed
 from nginx_setup import WORKER_USER
 
-# AddressSanitizer cannot follow OpenSSL from one job's stack to another's.
-pytestmark = pytest.mark.unsanitized
-
 
 @pytest.mark.parametrize("jobs", [16, 100])
 def test_speed_has_many_requests_in_flight_from_one_thread(ipc_site, jobs):

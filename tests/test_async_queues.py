@@ -8,9 +8,6 @@ import pytest
 from harness.counters import keyd_performs, operations
 from harness.product import PROGRAMS, environment, wait_until
 
-# AddressSanitizer cannot follow OpenSSL from one job's stack to another's.
-pytestmark = pytest.mark.unsanitized
-
 
 class Application:
     """tests/programs/async_steps.c, which aborts if a job is given a wrong signature."""
