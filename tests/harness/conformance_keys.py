@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa, x25519
 
 from . import conformance_der as der
-from .product import FIXTURES
+from .product import run
 
 CURVES = {
     "p256": ec.SECP256R1(),
@@ -78,10 +78,16 @@ def _rsa_from_primes(p, q, e):
     return KnownKey(f"rsa{public.key_size}", pem, public, tuple(map(_bytes_of, private)))
 
 
+def _prime_of(group):
+    options = ["-genparam", "-algorithm", "DH", "-pkeyopt", f"group:{group}"]
+    [parameters] = der.pem_bodies(run("openssl", "genpkey", *options, text=False).stdout)
+    return int.from_bytes(der.body(der.children(parameters)[0]), "big")
+
+
 def _rsa(bits, exponent):
     if bits == 8192:
-        lines = (FIXTURES / "rsa8192-primes.txt").read_text().splitlines()
-        return _rsa_from_primes(*(int(line, 16) for line in lines if line[0] != "#"), exponent)
+        # Finding primes of this size takes minutes, so borrow those of two public groups.
+        return _rsa_from_primes(_prime_of("modp_4096"), _prime_of("ffdhe4096"), exponent)
     if bits % 2:
         # The library makes only even sizes, so take a prime from the size on either side.
         def primes():
