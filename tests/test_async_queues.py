@@ -12,8 +12,8 @@ from harness.product import PROGRAMS, environment, wait_until
 class Application:
     """tests/programs/async_steps.c, which aborts if a job is given a wrong signature."""
 
-    def __init__(self, site, timeout_ms=60_000):
-        key, program = site.genkey("p256"), PROGRAMS / "async_steps"
+    def __init__(self, site, timeout_ms=60_000, key_type="p256"):
+        key, program = site.genkey(key_type), PROGRAMS / "async_steps"
         site.set("timeout_ms", timeout_ms)
         self.process = subprocess.Popen(
             [program, key],
@@ -164,6 +164,18 @@ def test_a_job_that_runs_out_of_descriptors_loses_no_generated_key(ipc_site):
         assert application.do("limit", 1) == 0
         assert not application.completes(1)
         assert application.do("block", 1) == 1
+
+
+def test_too_long_a_message_after_an_abandoned_job_loses_no_generated_key(ipc_site):
+    with Application(ipc_site, key_type="ed25519") as application:
+        application.do("generate", 1)
+        assert application.completes(1)
+        ipc_site.keyd.freeze()
+        assert application.do("start", 1) == application.do("abandon", 1) == 1
+        ipc_site.keyd.thaw()
+        assert application.do("long", 17) == 0
+        with keyd_performs(ipc_site, sign=1):
+            assert application.do("long", 1) == 1
 
 
 def test_a_generated_key_that_jobs_have_shared_can_still_be_saved(ipc_site):

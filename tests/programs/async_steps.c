@@ -5,6 +5,7 @@
  *   finish N    finishes the N newest, while the others stay paused; how many signed
  *   abandon N   gives up on the N newest, as a server does whose client has left; N
  *   block N     signs N times outside any job; how many signed
+ *   long N      signs N MiB outside any job; 1 if that worked
  *   threads N   four threads each run N rounds of 16 jobs; how many signed
  *   generate N  generates N keys, and signs with the last from now on; N
  *   free N      frees N of the others; N
@@ -93,6 +94,15 @@ static int limit_descriptors(int count)
     return setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit, limit});
 }
 
+static int sign_long_message(size_t length)
+{
+    void *message = calloc(length, 1);
+    bool done = message != NULL && sign_message(message, length);
+
+    free(message);
+    return done;
+}
+
 static int swap_newest(void)
 {
     job newest = jobs[job_count - 1];
@@ -154,6 +164,8 @@ static int take_step(const char *step, int count)
         return limit_descriptors(count);
     if (strcmp(step, "swap") == 0 && job_count >= 2)
         return swap_newest();
+    if (strcmp(step, "long") == 0)
+        return sign_long_message((size_t)count << 20);
     if (strcmp(step, "save") == 0)
         return save_key();
     if (strcmp(step, "fork") == 0)

@@ -20,7 +20,9 @@ EVP_PKEY *generate_key(void)
 {
     EVP_PKEY *before = key;
 
-    key = EVP_PKEY_Q_keygen(NULL, "provider=keyward", "EC", "P-256");
+    key = EVP_PKEY_is_a(before, "ED25519")
+              ? EVP_PKEY_Q_keygen(NULL, "provider=keyward", "ED25519")
+              : EVP_PKEY_Q_keygen(NULL, "provider=keyward", "EC", "P-256");
     return before;
 }
 
@@ -33,23 +35,27 @@ bool save_key(void)
     return saved;
 }
 
-bool sign_and_verify(int number)
+bool sign_message(const void *message, size_t length)
 {
-    const unsigned char *message = (const unsigned char *)&number;
     unsigned char signature[1024];
     size_t size = sizeof(signature);
     EVP_MD_CTX *signer = EVP_MD_CTX_new();
     EVP_MD_CTX *verifier = EVP_MD_CTX_new();
     bool done = EVP_DigestSignInit(signer, NULL, NULL, NULL, key) == 1 &&
-                EVP_DigestSign(signer, signature, &size, message, sizeof(number)) == 1;
+                EVP_DigestSign(signer, signature, &size, message, length) == 1;
 
     /* A signature may fail, but never be another job's. */
     if (done && (EVP_DigestVerifyInit(verifier, NULL, NULL, NULL, key) != 1 ||
-                 EVP_DigestVerify(verifier, signature, size, message, sizeof(number)) != 1))
+                 EVP_DigestVerify(verifier, signature, size, message, length) != 1))
         abort();
     EVP_MD_CTX_free(signer);
     EVP_MD_CTX_free(verifier);
     return done;
+}
+
+bool sign_and_verify(int number)
+{
+    return sign_message(&number, sizeof(number));
 }
 
 static int run(void *number)

@@ -24,6 +24,7 @@ EVP_PKEY *generate_key(void);
 /* Encodes the key as an application would to store it. */
 bool save_key(void);
 
+bool sign_message(const void *message, size_t length);
 bool sign_and_verify(int number);
 
 /* True if the job has paused. */

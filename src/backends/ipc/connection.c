@@ -133,16 +133,12 @@ static kw_status settle_tickets(kw_connection *connection, int64_t deadline)
     return status;
 }
 
-static kw_status exchange(kw_connection *connection, const kw_message *request, int64_t deadline,
-                          kw_message *reply)
+static kw_status send_and_receive(kw_connection *connection, int64_t deadline, kw_message *reply)
 {
     kw_channel *channel = &connection->channel;
-    kw_status status = kw_channel_queue(channel, request);
 
-    if (status != KW_OK)
-        return status;
     connection->unanswered++;
-    status = kw_channel_flush(channel, deadline);
+    kw_status status = kw_channel_flush(channel, deadline);
     /* A keyd that refuses us says why and hangs up, perhaps before we have spoken. */
     if (status != KW_OK && status != KW_ERROR_UNAVAILABLE)
         return status;
@@ -153,6 +149,22 @@ static kw_status exchange(kw_connection *connection, const kw_message *request, 
         if (status == KW_OK && --connection->unanswered == 0)
             break;
     }
+    return status;
+}
+
+static kw_status exchange(kw_connection *connection, const kw_message *request, int64_t deadline,
+                          kw_message *reply)
+{
+    kw_status status = kw_channel_queue(&connection->channel, request);
+
+    /* Nothing was queued, so the connection and the keys that only it holds can stay. */
+    if (status == KW_ERROR_LIMIT)
+        return status;
+    if (status == KW_OK)
+        status = send_and_receive(connection, deadline, reply);
+    /* A late reply must never be taken for the answer to a later request. */
+    if (status != KW_OK)
+        kw_connection_close(connection);
     return status;
 }
 
@@ -181,13 +193,11 @@ static kw_status open_connection(kw_connection *connection, const kw_endpoint *e
     if (status == KW_OK &&
         (reply.version < KW_PROTOCOL_OLDEST || reply.version > KW_PROTOCOL_NEWEST))
         status = kw_fail(KW_ERROR_CONFIG, "keyd chose a protocol version that we did not offer");
-    connection->greeted = status == KW_OK;
+    if (status == KW_OK)
+        connection->greeted = true;
+    else
+        kw_connection_close(connection);
     return status;
-}
-
-static bool was_too_large_to_send(const kw_connection *connection, kw_status status)
-{
-    return status == KW_ERROR_LIMIT && connection->greeted && connection->unanswered == 0;
 }
 
 kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpoint,
@@ -204,9 +214,6 @@ kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpo
         if (status == KW_OK)
             status = exchange(connection, request, deadline, reply);
     }
-    /* A late reply must never be taken for the answer to a later request. */
-    if (status != KW_OK && !was_too_large_to_send(connection, status))
-        kw_connection_close(connection);
     return status == KW_ERROR_UNAVAILABLE ? kw_endpoint_unreachable(endpoint) : status;
 }
 
