@@ -96,6 +96,7 @@ if with_tpm
     'backends/tpm/area.c',
     'backends/tpm/create.c',
     'backends/tpm/key.c',
+    'backends/tpm/leftovers.c',
     'backends/tpm/link.c',
     'backends/tpm/objects.c',
     'backends/tpm/operation.c',

@@ -1,6 +1,7 @@
 """Many keys and processes share a TPM that has three object slots."""
 
 import itertools
+import time
 from contextlib import ExitStack
 
 import nginx_setup
@@ -8,7 +9,7 @@ import pytest
 from harness import abrmd
 from harness.conformance_keys import public_key_of
 from harness.conformance_script import Application
-from harness.conformance_tasks import sign_task, tasks_for
+from harness.conformance_tasks import derive_task, sign_task, tasks_for
 from harness.nginx import Nginx, web_site
 from harness.product import wait_until
 from harness.site import Site
@@ -18,7 +19,10 @@ from harness.tpm_tools import code_of, fill, handles
 
 KEYS, WORKERS, RELOADS = 20, 4, 3
 OBJECT_MEMORY = 0x902
+CONTEXT_LOAD = 0x161
+FLUSH_CONTEXT = bytes.fromhex("8001 0000000e 00000165")
 MINUTE_MS = 60_000
+PATIENCE_S = 1  # before a key that stays loaded counts as a dead process's
 
 
 class EachInTurn:
@@ -29,6 +33,35 @@ class EachInTurn:
 
     def get(self):
         return next(self._clients).get()
+
+
+def refusals(tpm):
+    return list(map(code_of, tpm.responses())).count(OBJECT_MEMORY)
+
+
+class Neighbours:
+    """Other users of the key that was loaded last, who come and go but always hold two slots."""
+
+    def __init__(self, tpm):
+        self._tpm = tpm
+        self._load = [each for each in tpm.commands() if code_of(each) == CONTEXT_LOAD][-1]
+        self._arrivals = []
+        self._arrive()
+        self._arrive()
+
+    def _arrive(self):
+        since = time.monotonic()
+        while code_of(response := self._tpm.exchange(self._load)) == OBJECT_MEMORY:
+            pass
+        assert code_of(response) == 0
+        self._arrivals.append((response[10:], since))
+
+    def longest_stay(self):
+        return time.monotonic() - self._arrivals[0][1]
+
+    def move_on(self):
+        self._arrive()
+        self._tpm.exchange(FLUSH_CONTEXT + self._arrivals.pop(0)[0])
 
 
 def add_servers(nginx, identities, stack):
@@ -97,15 +130,44 @@ def test_an_operation_on_a_full_tpm_waits_for_room_and_evicts_nobody():
             fill(site.tpm)
             taken = site.tpm.loaded()
 
-            def refusals():
-                return list(map(code_of, site.tpm.responses())).count(OBJECT_MEMORY)
-
             task = sign_task(public_key_of(key))
             application.send(task.script)
-            wait_until(lambda: refusals() >= 2, "the TPM has said twice that it is full")
+            wait_until(lambda: refusals(site.tpm) >= 2, "the TPM has said twice that it is full")
             assert set(taken) <= set(site.tpm.loaded())
             for handle in taken:
                 site.tpm.tool("flushcontext", handle)
+            task.check(application.receive())
+
+
+def test_keys_are_flushed_from_a_full_tpm_only_once_their_users_stop_coming_and_going():
+    with Site("tpm") as site:
+        key = site.genkey("p256")
+        site.set("timeout_ms", MINUTE_MS)
+
+        def got_in():
+            return site.tpm.private_operations()["ECDH_ZGen"] > 0
+
+        def let_it_try_twice():
+            enough = refusals(site.tpm) + 2
+            wait_until(lambda: refusals(site.tpm) >= enough or got_in(), "it has tried twice")
+
+        with Application(site.config) as application:
+            application.do(load(key))
+            for _ in range(2):
+                sign_task(public_key_of(key)).perform(application)
+            neighbours = Neighbours(site.tpm)
+            # ECDH needs two slots: the key's, and its parent's for the session.
+            task = derive_task(public_key_of(key))
+            application.send(task.script)
+
+            end = time.monotonic() + 2.5 * PATIENCE_S
+            while time.monotonic() < end:
+                let_it_try_twice()
+                if got_in():
+                    # Right only on a machine so slow that a neighbour seemed dead.
+                    assert neighbours.longest_stay() >= PATIENCE_S, "a key in use was flushed"
+                    break
+                neighbours.move_on()
             task.check(application.receive())
 
 

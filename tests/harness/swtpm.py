@@ -3,6 +3,7 @@
 import re
 import shutil
 import signal
+import socket
 import subprocess
 
 import swtpm_setup
@@ -53,6 +54,13 @@ class Swtpm:
     def tool(self, name, *arguments, **options):
         """Runs one of tpm2-tools against this TPM."""
         return run(f"tpm2_{name}", *arguments, env={"TPM2TOOLS_TCTI": self.tcti}, **options)
+
+    def exchange(self, command):
+        """Sends one command as bytes, and gives the response."""
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(str(self.socket))
+            connection.sendall(command)
+            return connection.recv(4096)
 
     def loaded(self):
         """The handles of the objects and sessions that take up room."""

@@ -1,7 +1,5 @@
 #include "backends/tpm/objects.h"
 
-#include "backends/tpm/area.h"
-
 static kw_tpm_object **place_of(kw_tpm_link *link, const kw_tpm_object *object)
 {
     for (size_t i = 0; i < KW_TPM_ROOM; i++) {
@@ -106,41 +104,4 @@ void kw_tpm_object_unload(kw_tpm_link *link, kw_tpm_object *object)
 void kw_tpm_unload_all(kw_tpm_link *link)
 {
     kw_tpm_make_room(link, KW_TPM_ROOM);
-}
-
-/* With no `test`, it is a session. */
-static bool flush_if(kw_tpm_link *link, TPM2_HANDLE number, bool (*test)(const TPMT_PUBLIC *))
-{
-    ESYS_TR handle = ESYS_TR_NONE;
-    TPM2B_PUBLIC *area = NULL;
-
-    if (Esys_TR_FromTPMPublic(link->esys, number, ESYS_TR_NONE, ESYS_TR_NONE, ESYS_TR_NONE,
-                              &handle) != TSS2_RC_SUCCESS)
-        return false;
-    bool chosen =
-        test == NULL || (Esys_ReadPublic(link->esys, handle, ESYS_TR_NONE, ESYS_TR_NONE,
-                                         ESYS_TR_NONE, &area, NULL, NULL) == TSS2_RC_SUCCESS &&
-                         test(&area->publicArea));
-    if (!chosen || Esys_FlushContext(link->esys, handle) != TSS2_RC_SUCCESS)
-        Esys_TR_Close(link->esys, &handle);
-    Esys_Free(area);
-    return chosen;
-}
-
-void kw_tpm_reclaim(kw_tpm_link *link, bool sessions)
-{
-    TPM2_HANDLE first = (TPM2_HANDLE)(sessions ? TPM2_HT_LOADED_SESSION : TPM2_HT_TRANSIENT)
-                        << TPM2_HR_SHIFT;
-    TPMS_CAPABILITY_DATA *answer = NULL;
-
-    if (Esys_GetCapability(link->esys, ESYS_TR_NONE, ESYS_TR_NONE, ESYS_TR_NONE, TPM2_CAP_HANDLES,
-                           first, TPM2_MAX_CAP_HANDLES, NULL, &answer) != TSS2_RC_SUCCESS)
-        return;
-    const TPML_HANDLE *list = &answer->data.handles;
-    bool freed = false;
-    for (uint32_t i = 0; !sessions && i < list->count; i++)
-        freed |= flush_if(link, list->handle[i], kw_tpm_area_is_like_our_key);
-    for (uint32_t i = 0; !freed && i < list->count; i++)
-        freed = flush_if(link, list->handle[i], sessions ? NULL : kw_tpm_area_is_like_our_parent);
-    Esys_Free(answer);
 }

@@ -17,10 +17,4 @@ kw_status kw_tpm_object_adopt(kw_tpm_link *link, kw_tpm_object *object, ESYS_TR 
 void kw_tpm_object_unload(kw_tpm_link *link, kw_tpm_object *object);
 void kw_tpm_unload_all(kw_tpm_link *link);
 
-/*
- * Flushes what a killed Keyward process may have left in a bare TPM: keys like ours or, failing
- * those, one parent like ours; or one session, which has no marks. A living one gets over the loss.
- */
-void kw_tpm_reclaim(kw_tpm_link *link, bool sessions);
-
 #endif

@@ -1,5 +1,6 @@
 #include "backends/tpm/turn.h"
 
+#include "backends/tpm/leftovers.h"
 #include "backends/tpm/objects.h"
 #include "backends/tpm/session.h"
 #include "core/clock.h"
@@ -11,7 +12,7 @@
 
 #define FRESH_STARTS 4
 #define LONGEST_PAUSE_US 4000
-/* How long a TPM must stay full before we take it that nobody is coming back for their objects. */
+/* How long a handle must stay taken before we take it that nobody is coming back for it. */
 #define OWNER_PATIENCE_MS 50
 #define SHARER_PATIENCE_MS 1000
 
@@ -89,16 +90,23 @@ static void tidy(kw_tpm *tpm)
         kw_tpm_link_close(link);
 }
 
-static kw_status attempt(kw_tpm *tpm, kw_tpm_job *job, void *argument, bool reclaim)
+static int patience_ms(const kw_tpm *tpm)
+{
+    int usual = tpm->owns ? OWNER_PATIENCE_MS : SHARER_PATIENCE_MS;
+
+    return usual < tpm->timeout_ms / 2 ? usual : tpm->timeout_ms / 2;
+}
+
+/* `lacking` is the kind of room that the attempt before ran out of, or NULL. */
+static kw_status attempt(kw_tpm *tpm, kw_tpm_job *job, void *argument, kw_tpm_watch *lacking)
 {
     kw_tpm_link *link = &tpm->link;
-    kw_tpm_outlook previous = link->outlook;
 
     link->attempt++;
     link->outlook = KW_TPM_FINAL;
     kw_status status = kw_tpm_link_open(link);
-    if (status == KW_OK && reclaim)
-        kw_tpm_reclaim(link, previous == KW_TPM_NO_ROOM_FOR_SESSION);
+    if (status == KW_OK && lacking != NULL)
+        kw_tpm_reclaim(link, lacking, patience_ms(tpm));
     if (status == KW_OK)
         status = job(tpm, argument);
     if (status == KW_OK)
@@ -107,30 +115,48 @@ static kw_status attempt(kw_tpm *tpm, kw_tpm_job *job, void *argument, bool recl
     return status;
 }
 
+/*
+ * A bare TPM has no queue, and a process that has just left it would usually be the first one back.
+ * So it stays out for most of the time that it waited itself, while those behind it get their turn.
+ */
+static void give_way(kw_tpm *tpm, int64_t waited_ms)
+{
+    int64_t share = waited_ms * 3 / 4;
+    int64_t most = patience_ms(tpm) / 2;
+
+    if (!tpm->keeps)
+        tpm->gives_way_until = kw_clock_now() + (share < most ? share : most);
+}
+
 static kw_status persist(kw_tpm *tpm, kw_tpm_job *job, void *argument, int64_t deadline)
 {
-    int patience = tpm->owns ? OWNER_PATIENCE_MS : SHARER_PATIENCE_MS;
-    int64_t reclaim_at = 0;
+    kw_tpm_watch objects = {.kind = TPM2_HT_TRANSIENT};
+    kw_tpm_watch sessions = {.kind = TPM2_HT_LOADED_SESSION};
+    kw_tpm_watch *lacking = NULL;
+    int64_t began = kw_clock_now();
+    int64_t waited_ms = 0;
     int fresh_starts = 0;
-    bool reclaim = false;
 
-    if (patience > tpm->timeout_ms / 2)
-        patience = tpm->timeout_ms / 2;
+    if (began < tpm->gives_way_until)
+        usleep((useconds_t)(tpm->gives_way_until - began) * 1000);
     for (;;) {
-        kw_status status = attempt(tpm, job, argument, reclaim);
+        kw_status status = attempt(tpm, job, argument, lacking);
         kw_tpm_outlook outlook = tpm->link.outlook;
-        bool full = outlook == KW_TPM_NO_ROOM_FOR_OBJECT || outlook == KW_TPM_NO_ROOM_FOR_SESSION;
-        bool waits = full || outlook == KW_TPM_BUSY;
         int64_t now = kw_clock_now();
 
-        if (outlook == KW_TPM_FINAL || (waits ? now >= deadline : ++fresh_starts >= FRESH_STARTS))
+        lacking = outlook == KW_TPM_NO_ROOM_FOR_OBJECT    ? &objects
+                  : outlook == KW_TPM_NO_ROOM_FOR_SESSION ? &sessions
+                                                          : NULL;
+        bool waits = lacking != NULL || outlook == KW_TPM_BUSY;
+        if (outlook == KW_TPM_FINAL || (waits ? now >= deadline : ++fresh_starts >= FRESH_STARTS)) {
+            give_way(tpm, waited_ms);
             return status;
-        reclaim = full && reclaim_at != 0 && now >= reclaim_at;
-        if (full && (reclaim || reclaim_at == 0))
-            reclaim_at = now + patience;
-        /* At random, so that processes that collided do not collide again. */
-        if (waits && !reclaim)
+        }
+        if (waits) {
+            waited_ms = now - began;
+            /* At random, so that processes that collided do not collide again. */
             usleep(arc4random_uniform(LONGEST_PAUSE_US));
+        }
     }
 }
 

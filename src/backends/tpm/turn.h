@@ -16,9 +16,10 @@ typedef struct kw_tpm {
     pthread_mutex_t lock;
     kw_tpm_link link;
     int timeout_ms;
-    bool owns;       /* we are the shared keyd, so nobody else should be using the TPM */
-    bool keeps;      /* keys stay loaded between turns */
-    uint32_t parent; /* for new keys */
+    int64_t gives_way_until; /* to other processes that wait for the TPM */
+    bool owns;               /* we are the shared keyd, so nobody else should be using the TPM */
+    bool keeps;              /* keys stay loaded between turns */
+    uint32_t parent;         /* for new keys */
     char *password_file;
     TPM2B_AUTH rejected_password; /* never tried again, since each try is a step towards lockout */
     uint32_t rejected_by;
