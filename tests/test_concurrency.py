@@ -52,6 +52,8 @@ def test_sixteen_threads_load_and_free_keys_at_once(each_site):
 @each_site_holding(FAMILIES)
 def test_a_parent_and_its_children_share_one_key(each_site, name):
     path, public = imported(each_site, name)
+    # Nine processes queue for one TPM, and how long that takes is no part of the test.
+    each_site.set("timeout_ms", 60_000)
     assert_shared(each_site, "fork", 8, path, tasks_for(public, rounds=8 * 8))
 
 

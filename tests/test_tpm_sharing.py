@@ -21,6 +21,7 @@ KEYS, WORKERS, RELOADS = 20, 4, 3
 OBJECT_MEMORY = 0x902
 CONTEXT_LOAD = 0x161
 FLUSH_CONTEXT = bytes.fromhex("8001 0000000e 00000165")
+HEADER_SIZE = 10
 MINUTE_MS = 60_000
 PATIENCE_S = 1  # before a key that stays loaded counts as a dead process's
 
@@ -46,22 +47,24 @@ class Neighbours:
         self._tpm = tpm
         self._load = [each for each in tpm.commands() if code_of(each) == CONTEXT_LOAD][-1]
         self._arrivals = []
+        self._longest_stay = 0
         self._arrive()
         self._arrive()
 
     def _arrive(self):
-        since = time.monotonic()
-        while code_of(response := self._tpm.exchange(self._load)) == OBJECT_MEMORY:
-            pass
-        assert code_of(response) == 0
-        self._arrivals.append((response[10:], since))
+        def handle():
+            return self._tpm.exchange(self._load)[HEADER_SIZE:]
+
+        self._arrivals.append((time.monotonic(), wait_until(handle, "a neighbour finds room")))
 
     def longest_stay(self):
-        return time.monotonic() - self._arrivals[0][1]
+        return max(self._longest_stay, time.monotonic() - self._arrivals[0][0])
 
     def move_on(self):
         self._arrive()
-        self._tpm.exchange(FLUSH_CONTEXT + self._arrivals.pop(0)[0])
+        self._tpm.exchange(FLUSH_CONTEXT + self._arrivals[0][1])
+        self._longest_stay = self.longest_stay()
+        del self._arrivals[0]
 
 
 def add_servers(nginx, identities, stack):

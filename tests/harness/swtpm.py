@@ -59,6 +59,7 @@ class Swtpm:
         """Sends one command as bytes, and gives the response."""
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(str(self.socket))
+            connection.settimeout(30)
             connection.sendall(command)
             return connection.recv(4096)
 

@@ -3,6 +3,9 @@
 #include "backends/tpm/area.h"
 #include "core/clock.h"
 
+/* The most that one look vouches for: a handle may have been free while we were not looking. */
+#define LONGEST_GAP_MS 200
+
 /* With no `test`, it is a session. */
 static bool flush_if(kw_tpm_link *link, TPM2_HANDLE number, bool (*test)(const TPMT_PUBLIC *))
 {
@@ -22,9 +25,9 @@ static bool flush_if(kw_tpm_link *link, TPM2_HANDLE number, bool (*test)(const T
     return chosen;
 }
 
-static void flush_leftovers(kw_tpm_link *link, const kw_tpm_watch *watch)
+static void flush_leftovers(kw_tpm_link *link, kw_tpm_watch *watch)
 {
-    const TPML_HANDLE *list = &watch->taken;
+    TPML_HANDLE *list = &watch->taken;
     bool sessions = watch->kind == TPM2_HT_LOADED_SESSION;
     bool freed = false;
 
@@ -32,6 +35,7 @@ static void flush_leftovers(kw_tpm_link *link, const kw_tpm_watch *watch)
         freed |= flush_if(link, list->handle[i], kw_tpm_area_is_like_our_key);
     for (uint32_t i = 0; !freed && i < list->count; i++)
         freed = flush_if(link, list->handle[i], sessions ? NULL : kw_tpm_area_is_like_our_parent);
+    list->count = 0;
 }
 
 static void keep_common(TPML_HANDLE *list, const TPML_HANDLE *other)
@@ -57,13 +61,18 @@ void kw_tpm_reclaim(kw_tpm_link *link, kw_tpm_watch *watch, int patience_ms)
                            (TPM2_HANDLE)watch->kind << TPM2_HR_SHIFT, TPM2_MAX_CAP_HANDLES, NULL,
                            &answer) != TSS2_RC_SUCCESS)
         return;
+    int64_t gap = kw_clock_now() - watch->looked_at;
+    uint32_t before = watch->taken.count;
+
+    watch->looked_at += gap;
+    watch->watched_ms += gap < LONGEST_GAP_MS ? gap : LONGEST_GAP_MS;
     keep_common(&watch->taken, &answer->data.handles);
-    if (watch->taken.count == 0) {
+    /* If some have gone, another waiter may have flushed them all, and be using the rest. */
+    if (watch->taken.count < before || before == 0)
+        watch->watched_ms = 0;
+    if (watch->taken.count == 0)
         watch->taken = answer->data.handles;
-        watch->since = kw_clock_now();
-    } else if (kw_clock_now() - watch->since >= patience_ms) {
+    else if (watch->watched_ms >= patience_ms)
         flush_leftovers(link, watch);
-        watch->taken.count = 0;
-    }
     Esys_Free(answer);
 }

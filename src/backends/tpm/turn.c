@@ -118,6 +118,7 @@ static kw_status attempt(kw_tpm *tpm, kw_tpm_job *job, void *argument, kw_tpm_wa
 /*
  * A bare TPM has no queue, and a process that has just left it would usually be the first one back.
  * So it stays out for most of the time that it waited itself, while those behind it get their turn.
+ * That wait includes its previous pause, so the pauses grow with the crowd.
  */
 static void give_way(kw_tpm *tpm, int64_t waited_ms)
 {
@@ -149,7 +150,8 @@ static kw_status persist(kw_tpm *tpm, kw_tpm_job *job, void *argument, int64_t d
                                                           : NULL;
         bool waits = lacking != NULL || outlook == KW_TPM_BUSY;
         if (outlook == KW_TPM_FINAL || (waits ? now >= deadline : ++fresh_starts >= FRESH_STARTS)) {
-            give_way(tpm, waited_ms);
+            if (status == KW_OK)
+                give_way(tpm, waited_ms);
             return status;
         }
         if (waits) {
