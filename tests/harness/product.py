@@ -11,20 +11,43 @@ import pytest
 REPOSITORY = Path(__file__).resolve().parents[2]
 FIXTURES = REPOSITORY / "tests" / "fixtures"
 
-# A meson build folder, installed under a prefix that other users can read.
-BUILD = Path(os.environ.get("KEYWARD_BUILD", REPOSITORY / "build")).resolve()
-_OPTIONS = {
-    option["name"]: option["value"]
-    for option in json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
-}
-PREFIX = Path(_OPTIONS["prefix"])
-KEYWARD = PREFIX / "bin/keyward"
-KEYD = PREFIX / "libexec/keyward/keyd"
-MODULE = PREFIX / _OPTIONS["libdir"] / "ossl-modules/keyward.so"
+
+class Build:
+    """A meson build folder, installed under a prefix that other users can read."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder).resolve()
+        options = json.loads((self.folder / "meson-info/intro-buildoptions.json").read_text())
+        self.options = {option["name"]: option["value"] for option in options}
+        self.prefix = Path(self.options["prefix"])
+        self.name = self.prefix.parent.name
+        self.keyward = self.prefix / "bin/keyward"
+        self.image = self.prefix / "bin/keyward-image"
+        self.attach = self.prefix / "sbin/keyward-attach"
+        self.keyd = self.prefix / "libexec/keyward/keyd"
+        self.module = self.prefix / self.options["libdir"] / "ossl-modules/keyward.so"
+        self.firmware = self.prefix / "share/keyward/OVMF_CODE.fd"
+
+    def __repr__(self):
+        return self.name
+
+
+def builds_in(variable):
+    """The builds that scripts/test lists, with colons, in an environment variable."""
+    return [Build(folder) for folder in os.environ.get(variable, "").split(":") if folder]
+
+
+# The build under test.
+TODAY = Build(os.environ.get("KEYWARD_BUILD", REPOSITORY / "build"))
+# Empty in the stages that do not need them, and where git's history lacks them.
+RELEASES = builds_in("KEYWARD_RELEASE_BUILDS")
+
+BUILD, PREFIX = TODAY.folder, TODAY.prefix
+KEYWARD, KEYD, MODULE = TODAY.keyward, TODAY.keyd, TODAY.module
 PROGRAMS = BUILD / "tests/programs"
-SANITIZERS = [name for name in _OPTIONS["b_sanitize"].split(",") if name != "none"]
+SANITIZERS = [name for name in TODAY.options["b_sanitize"].split(",") if name != "none"]
 # A build against another OpenSSL than the system's is tested with that one's command.
-_OPENSSL_FOLDERS = [str(Path(folder).parents[1] / "bin") for folder in _OPTIONS["pkg_config_path"]]
+_OPENSSL_FOLDERS = [str(Path(path).parents[1] / "bin") for path in TODAY.options["pkg_config_path"]]
 
 # No program under test exits with this status by itself.
 SANITIZER_EXIT = 86

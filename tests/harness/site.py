@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from .conformance_script import operate
-from .product import KEYD, KEYWARD, as_user, environment, run, wait_until
+from .product import KEYD, TODAY, as_user, environment, run, wait_until
 from .swtpm import Swtpm
 
 # Every way to reach a holder, as "BACKEND" or "ipc+BACKEND BEHIND KEYD".
@@ -37,18 +37,18 @@ def set_setting(config, name, value):
 
 
 class Keyd:
-    """One keyd process, which can be stopped and started again."""
+    """One keyd process, which can be stopped and started again, also as another `program`."""
 
-    def __init__(self, config, log, user=None):
-        self.config, self.log, self.user = config, log, user
+    def __init__(self, config, log, user=None, program=KEYD):
+        self.config, self.log, self.user, self.program = config, log, user, program
         self.process = None
 
     def start(self):
         starts = self.output().count("listening on")
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                [KEYD, "--config", self.config],
-                env=environment(KEYD),
+                [self.program, "--config", self.config],
+                env=environment(self.program),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -98,18 +98,21 @@ def _is_stopped(thread):
 
 
 class Site:
-    """Use as a context manager. keyd and swtpm are started if the pairing needs them."""
+    """Use as a context manager. keyd and swtpm are started if the pairing needs them.
 
-    def __init__(self, pairing="inproc", allow=None, keyd_user=None, parent=None):
+    The command, the provider and keyd are those of `build`.
+    """
+
+    def __init__(self, pairing="inproc", allow=None, keyd_user=None, parent=None, build=TODAY):
         # Not pytest's tmp_path: other users must reach it, and socket paths must be short.
         self.folder = Path(tempfile.mkdtemp(prefix="kw-", dir=parent))
         self.folder.chmod(0o755)
-        self.pairing = pairing
+        self.pairing, self.build = pairing, build
         self.config = self.folder / "openssl.cnf"
         self.all_keys = self.folder / "all-keys.cnf"
         self.keyd_config = self.folder / "keyd.conf"
         self.socket = self.folder / "keyd.sock"
-        self.keyd = Keyd(self.keyd_config, self.folder / "keyd.log", keyd_user)
+        self.keyd = Keyd(self.keyd_config, self.folder / "keyd.log", keyd_user, build.keyd)
         self.tpm = Swtpm(self.folder / "swtpm")
         self._keyd_backend = "inproc"
         self._init_options = ["--allow", allow] if allow else []
@@ -132,7 +135,8 @@ class Site:
             shutil.rmtree(self.folder)
 
     def write_configs(self):
-        self.run(KEYWARD, "init", self.folder, "--tcti", self.tpm.tcti, *self._init_options)
+        options = ["--tcti", self.tpm.tcti, *self._init_options]
+        self.run(self.build.keyward, "init", self.folder, *options)
 
     def switch(self, pairing):
         """Changes the `backend =` lines, and starts whatever is needed and not running."""
@@ -168,7 +172,7 @@ class Site:
         return operate(scripts, config or self.config, **options)
 
     def keyward(self, command, *arguments, **options):
-        return self.run(KEYWARD, command, "--config", self.config, *arguments, **options)
+        return self.run(self.build.keyward, command, "--config", self.config, *arguments, **options)
 
     def openssl(self, *arguments, **options):
         """The openssl command with the provider active, in key-files mode unless told otherwise."""
