@@ -10,8 +10,9 @@ from harness.conformance_script import Application, errors_of, share
 from harness.conformance_tasks import check_all, operations_in, sign_task, tasks_for
 from harness.counters import backend_performs_at_least
 from harness.holders import each_site_holding
-from harness.product import require, wait_until
+from harness.product import require, run, wait_until
 from harness.site import PAIRINGS, Site
+from harness.tls import self_signed
 
 pytestmark = pytest.mark.threads
 
@@ -55,6 +56,30 @@ def test_a_parent_and_its_children_share_one_key(each_site, name):
     # Nine processes queue for one TPM, and how long that takes is no part of the test.
     each_site.set("timeout_ms", 60_000)
     assert_shared(each_site, "fork", 8, path, tasks_for(public, rounds=8 * 8))
+
+
+COUNT_SOCKETS_AROUND_FORK = """
+import os, pathlib, ssl, sys
+
+def count():
+    print(sum(path.is_socket() for path in pathlib.Path("/proc/self/fd").iterdir()), flush=True)
+
+context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+context.load_cert_chain(*sys.argv[1:])
+if os.fork() == 0:
+    count()
+    os._exit(0)
+os.wait()
+count()
+"""
+
+
+@pytest.mark.unsanitized
+def test_a_forked_child_holds_none_of_its_parents_connections(ipc_site):
+    key = ipc_site.genkey("p256")
+    script = ["-c", COUNT_SOCKETS_AROUND_FORK, self_signed(ipc_site, key), key]
+    child, parent = run("/usr/bin/python3", *script, config=ipc_site.config).stdout.split()
+    assert (child, parent) == ("0", "1")
 
 
 def test_forked_children_never_repeat_an_ecdsa_nonce(each_site):

@@ -1,5 +1,6 @@
 """What the kernel says of a running keyd, and what keyd can still do under its filter."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,53 @@ from harness.product import KEYD, run
 from harness.site import Site
 from harness.tpm_site import check_signs
 from harness.wire import Client
+
+# Each is harmless where it is let through.
+CALLS = {
+    "program": 'execl("/", "/", NULL)',
+    "process": "fork_and_leave()",
+    "trace": "ptrace(PTRACE_CONT, getpid(), 0, 0)",
+    "map code": "(long)mmap(NULL, 1, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)",
+    "make code": "mprotect(NULL, 1, PROT_EXEC)",
+    "ipv4 socket": "socket(AF_INET, SOCK_STREAM, 0)",
+    "ipv6 socket": "socket(AF_INET6, SOCK_STREAM, 0)",
+    "truncate": 'open("/dev/null", O_WRONLY | O_TRUNC)',
+    "write": 'open("/dev/null", O_RDWR)',
+    "append": 'open("/dev/null", O_WRONLY | O_CREAT | O_APPEND, 0600)',
+    "read": 'open("/dev/null", O_RDONLY)',
+    "remove": 'unlink("")',
+    "unix socket": "socket(AF_UNIX, SOCK_STREAM, 0)",
+    "connect": "connect(-1, NULL, 0)",
+}
+ALWAYS_ALLOWED = {"read", "remove", "unix socket", "connect"}
+# A library that makes those calls inside keyd when it accepts a client.
+PROBE = r"""
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/ptrace.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define TRY(name, call) \
+    dprintf(2, "%s: %s\n", (call) == -1 && errno == EPERM ? "refused" : "allowed", name);
+
+static int fork_and_leave(void)
+{
+    pid_t child = fork();
+    if (child == 0)
+        _exit(0);
+    return child;
+}
+
+int accept4(int listener, struct sockaddr *address, socklen_t *size, int flags)
+{
+    CALLS
+    return syscall(SYS_accept4, listener, address, size, flags);
+}
+"""
 
 
 def status_of(task):
@@ -53,6 +101,34 @@ def test_every_thread_is_filtered_unless_seccomp_is_off(site, pairing, seccomp, 
         if filters:
             states = [status_of(thread) for thread in threads]
             assert {(state["Seccomp"], state["NoNewPrivs"]) for state in states} == {("2", "1")}
+
+
+# A sanitized keyd has a wider filter, and its runtime must be the first library.
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    ("settings", "also_allowed"),
+    [
+        ({}, set()),
+        ({"audit": "/dev/null"}, {"append"}),
+        ({"log": "/dev/null"}, {"append"}),
+        ({"backend": "tpm"}, {"write", "map code", "make code"}),
+        ({"seccomp": "off"}, set(CALLS)),
+    ],
+    ids=["plain", "audit", "log", "tpm", "off"],
+)
+def test_the_filter_refuses_what_keyd_does_not_need(site, settings, also_allowed):
+    probe = site.folder / "probe.so"
+    tries = "".join(f'TRY("{name}", {call})' for name, call in CALLS.items())
+    run("cc", "-shared", "-fPIC", "-o", probe, "-xc", "-", input=PROBE.replace("CALLS", tries))
+    if "backend" in settings:
+        site.tpm.start()
+    configure(site, **settings)
+    start_with(site, LD_PRELOAD=str(probe))
+    with Client(site.socket):
+        verdicts = re.findall(r"(?m)^(allowed|refused): (.*)", site.keyd.output())
+    assert [name for _, name in verdicts] == list(CALLS)
+    allowed = {name for verdict, name in verdicts if verdict == "allowed"}
+    assert allowed == ALWAYS_ALLOWED | also_allowed
 
 
 def test_a_mistyped_seccomp_setting_stops_keyd(site):

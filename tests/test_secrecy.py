@@ -8,9 +8,11 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from harness.conformance_der import KeyFile, pem_bodies
 from harness.conformance_keys import known_key, public_der
-from harness.conformance_script import errors_of, operate, output_of
+from harness.conformance_script import Application, errors_of, operate, output_of
 from harness.conformance_tasks import check_all, tasks_for
 from harness.holders import each_pairing, holds
+from harness.product import run
+from harness.wire import Client
 
 FAMILIES = ["p256", "rsa2048", "ed25519", "x25519"]
 PASSPHRASE = "open-sesame"
@@ -114,6 +116,35 @@ def test_no_call_yields_a_sealed_key_or_a_duplicate_of_it(site, name, mode):
     for prelude in ("", "; clone"):
         path, config = site.folder / name, getattr(site, mode)
         assert revealing_ways(path, known_key(name), EVERY_WAY, config, prelude) == []
+
+
+@each_family
+def test_no_reply_of_keyd_holds_the_key(ipc_site, name):
+    key = known_key(name)
+    convert = ["openssl", "pkcs8", "-topk8", "-nocrypt", "-outform", "DER"]
+    pkcs8 = run(*convert, input=key.pem, text=False).stdout
+    assert reveals(pkcs8, key)
+    with Client(ipc_site.socket) as client:
+        outputs = [client.ok("import", handle=1, data=pkcs8)]
+        outputs += [client.ok(op, handle=1) for op in ("lend", "seal")]
+        outputs += [client.ok("load", handle=2, data=outputs[-1])]
+        for op in ("sign", "decrypt", "derive", "ping", "describe", "stats", "metrics", "export"):
+            for handle in (1, 2):
+                reply = client.call(op, handle=handle, data=bytes(range(32)))
+                outputs += [v if isinstance(v, bytes) else str(v).encode() for v in reply.values()]
+    assert not any(reveals(output, key) for output in outputs)
+
+
+def test_a_key_that_an_application_generates_is_sealed_only_when_it_is_written(ipc_site):
+    def counts():
+        keys = ipc_site.stats()["keys"]
+        return keys["generated"], keys["sealed"]
+
+    with Application(ipc_site.all_keys) as application:
+        application.do("generate ED25519")
+        assert counts() == (1, 0)
+        application.do("write pem")
+        assert counts() == (1, 1)
 
 
 def commands_for(name):
