@@ -20,13 +20,10 @@ static kw_status seal_ordinary(const kw_arguments *arguments, kw_span contents,
                                const kw_holders *holders, kw_keyfile **file)
 {
     const char *path = arguments->operand;
-    kw_key_spec spec = {0};
     EVP_PKEY *key = NULL;
 
     kw_status status =
         kw_input_parse_private_key(path, contents, arguments->values[KW_OPTION_PASSIN], &key);
-    if (status == KW_OK && kw_key_spec_of(key, &spec) != KW_OK)
-        status = kw_fail_within(KW_ERROR_KEY_TYPE, "%s", path);
     if (status == KW_OK)
         status = kw_slots_seal(key, holders, file);
     EVP_PKEY_free(key);

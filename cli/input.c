@@ -1,6 +1,7 @@
 #include "input.h"
 
 #include "core/crypto.h"
+#include "core/import.h"
 #include "core/pem.h"
 #include "core/root.h"
 #include "core/tss2.h"
@@ -8,8 +9,8 @@
 #include "pkcs12.h"
 #include "text.h"
 
-#include <openssl/decoder.h>
 #include <openssl/err.h>
+#include <openssl/pem.h>
 #include <openssl/pkcs12.h>
 #include <openssl/provider.h>
 #include <openssl/x509.h>
@@ -166,19 +167,8 @@ static int supply_passphrase(char *buffer, int capacity, int writing, void *argu
     return (int)passphrase->size;
 }
 
-static kw_status decode(const char *form, kw_span encoded, passphrase_request *request,
-                        EVP_PKEY **key)
+static kw_status unreadable(const passphrase_request *request)
 {
-    OSSL_DECODER_CTX *decoder = OSSL_DECODER_CTX_new_for_pkey(
-        key, form, NULL, NULL, OSSL_KEYMGMT_SELECT_PRIVATE_KEY, kw_crypto_context(), NULL);
-    bool decoded = decoder != NULL &&
-                   OSSL_DECODER_CTX_set_pem_password_cb(decoder, supply_passphrase, request) &&
-                   OSSL_DECODER_from_data(decoder, &encoded.data, &encoded.size);
-
-    OSSL_DECODER_CTX_free(decoder);
-    ERR_clear_error();
-    if (decoded)
-        return KW_OK;
     if (request->status != KW_OK)
         return request->status;
     if (request->asked)
@@ -193,14 +183,57 @@ static kw_status decode(const char *form, kw_span encoded, passphrase_request *r
         request->path);
 }
 
+/* From a plain or an encrypted PKCS#8 key. NULL for anything else. */
+static PKCS8_PRIV_KEY_INFO *unwrap_pkcs8(kw_span der, passphrase_request *request)
+{
+    BIO *input = BIO_new_mem_buf(der.data, (int)der.size);
+    X509_SIG *encrypted = d2i_PKCS8_bio(input, NULL);
+    PKCS8_PRIV_KEY_INFO *info = NULL;
+    char passphrase[PEM_BUFSIZE];
+    int length = 0;
+
+    if (encrypted == NULL)
+        info = d2i_PKCS8_PRIV_KEY_INFO(NULL, &der.data, (long)der.size);
+    else if ((length = supply_passphrase(passphrase, sizeof(passphrase), 0, request)) >= 0)
+        info = PKCS8_decrypt(encrypted, passphrase, length);
+    explicit_bzero(passphrase, sizeof(passphrase));
+    X509_SIG_free(encrypted);
+    BIO_free(input);
+    return info;
+}
+
+/* Not by OpenSSL's decoders alone, which would compute with numbers of any size. */
+static kw_status decode_der(kw_span der, passphrase_request *request, EVP_PKEY **key)
+{
+    PKCS8_PRIV_KEY_INFO *info = unwrap_pkcs8(der, request);
+
+    if (request->status != KW_OK)
+        return request->status;
+    kw_status status =
+        info != NULL ? kw_import_decode_info(info, key) : kw_import_decode_traditional(der, key);
+
+    PKCS8_PRIV_KEY_INFO_free(info);
+    if (status == KW_ERROR_DAMAGED)
+        return unreadable(request);
+    return status == KW_OK ? KW_OK : kw_fail_within(status, "%s", request->path);
+}
+
 static kw_status decode_pem(kw_span block, const char *label, passphrase_request *request,
                             EVP_PKEY **key)
 {
     kw_buffer text = {0};
-
     kw_status status = kw_text_tidy_pem(block, label, &text);
-    if (status == KW_OK)
-        status = decode("PEM", kw_buffer_span(&text), request, key);
+    BIO *input = status == KW_OK ? BIO_new_mem_buf(text.data, (int)text.size) : NULL;
+    uint8_t *der = NULL;
+    long size = 0;
+
+    if (input != NULL &&
+        PEM_bytes_read_bio_secmem(&der, &size, NULL, label, input, supply_passphrase, request))
+        status = decode_der((kw_span){der, (size_t)size}, request, key);
+    else if (status == KW_OK)
+        status = unreadable(request);
+    OPENSSL_secure_clear_free(der, (size_t)size);
+    BIO_free(input);
     kw_buffer_free(&text);
     return status;
 }
@@ -218,7 +251,7 @@ static kw_status parse_private_key(kw_span contents, passphrase_request *request
     const char *description = describe_other(contents);
     if (description != NULL)
         return kw_fail(KW_ERROR_INVALID, "%s is %s", request->path, description);
-    return decode("DER", contents, request, key);
+    return decode_der(contents, request, key);
 }
 
 kw_status kw_input_parse_private_key(const char *path, kw_span contents, const char *passin,
@@ -235,9 +268,12 @@ kw_status kw_input_parse_private_key(const char *path, kw_span contents, const c
     }
     /* It has the ciphers of old files, such as DES and RC2. Other files do without it. */
     OSSL_PROVIDER *legacy = OSSL_PROVIDER_try_load(kw_crypto_context(), "legacy", 1);
-    ERR_clear_error();
+    /* Some of libcrypto's PEM and PKCS#12 functions take no context. */
+    OSSL_LIB_CTX *previous = OSSL_LIB_CTX_set0_default(kw_crypto_context());
     if (status == KW_OK)
         status = parse_private_key(contents, &request, key);
+    OSSL_LIB_CTX_set0_default(previous);
+    ERR_clear_error();
     if (legacy != NULL)
         OSSL_PROVIDER_unload(legacy);
     kw_buffer_free(&request.passphrase);
@@ -247,9 +283,10 @@ kw_status kw_input_parse_private_key(const char *path, kw_span contents, const c
 
 bool kw_input_has_ordinary_key(kw_span contents, EVP_PKEY **key)
 {
+    kw_status status = kw_input_parse_private_key("the key", contents, "pass:", key);
     kw_span block;
 
-    return kw_input_parse_private_key("the key", contents, "pass:", key) == KW_OK ||
+    return status == KW_OK || status == KW_ERROR_KEY_TYPE ||
            find_private_key_block(contents, &block) != NULL ||
            parses_as(ASN1_ITEM_rptr(X509_SIG), contents);
 }

@@ -4,10 +4,9 @@
  */
 #include "pkcs12.h"
 
-#include "core/crypto.h"
+#include "core/import.h"
 #include "passphrase.h"
 
-#include <openssl/err.h>
 #include <openssl/pkcs12.h>
 
 typedef struct search {
@@ -15,19 +14,23 @@ typedef struct search {
     int length;
     bool authentic; /* the file has a MAC, and the passphrase fits it */
     bool locked;    /* the passphrase did not open some part */
+    bool has_key;
+    kw_status status; /* of decoding it */
     EVP_PKEY *key;
 } search;
 
 static void take_key(search *self, const PKCS8_PRIV_KEY_INFO *info)
 {
-    self->key = info != NULL ? EVP_PKCS82PKEY_ex(info, kw_crypto_context(), NULL) : NULL;
-    self->locked = self->locked || self->key == NULL;
+    self->has_key = info != NULL;
+    self->locked = self->locked || !self->has_key;
+    if (self->has_key)
+        self->status = kw_import_decode_info(info, &self->key);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): libcrypto's parser has limited the depth. */
 static void search_bags(search *self, const STACK_OF(PKCS12_SAFEBAG) * bags)
 {
-    for (int i = 0; self->key == NULL && i < sk_PKCS12_SAFEBAG_num(bags); i++) {
+    for (int i = 0; !self->has_key && i < sk_PKCS12_SAFEBAG_num(bags); i++) {
         const PKCS12_SAFEBAG *bag = sk_PKCS12_SAFEBAG_value(bags, i);
         int type = PKCS12_SAFEBAG_get_nid(bag);
 
@@ -54,7 +57,7 @@ static search search_file(PKCS12 *file, const char *passphrase, size_t length)
 
     STACK_OF(PKCS7) *safes = PKCS12_unpack_authsafes(file);
     self.locked = safes == NULL;
-    for (int i = 0; self.key == NULL && i < sk_PKCS7_num(safes); i++) {
+    for (int i = 0; !self.has_key && i < sk_PKCS7_num(safes); i++) {
         PKCS7 *safe = sk_PKCS7_value(safes, i);
         STACK_OF(PKCS12_SAFEBAG) *bags =
             PKCS7_type_is_encrypted(safe) ? PKCS12_unpack_p7encdata(safe, passphrase, self.length)
@@ -69,7 +72,7 @@ static search search_file(PKCS12 *file, const char *passphrase, size_t length)
 
 static bool needs_another_passphrase(const search *last)
 {
-    return last->key == NULL && last->locked && !last->authentic;
+    return !last->has_key && last->locked && !last->authentic;
 }
 
 static kw_status read_key(const char *path, PKCS12 *file, const char *passin, EVP_PKEY **key)
@@ -89,6 +92,8 @@ static kw_status read_key(const char *path, PKCS12 *file, const char *passin, EV
     *key = found.key;
     if (status != KW_OK || found.key != NULL)
         return status;
+    if (found.has_key)
+        return kw_fail_within(found.status, "%s", path);
     if (!found.locked)
         return kw_fail(KW_ERROR_INVALID, "%s is a PKCS#12 file that holds no private key", path);
     if (found.authentic)
@@ -104,15 +109,11 @@ static kw_status read_key(const char *path, PKCS12 *file, const char *passin, EV
 
 kw_status kw_pkcs12_read_key(const char *path, kw_span der, const char *passin, EVP_PKEY **key)
 {
-    /* Some of libcrypto's PKCS#12 functions take no context. */
-    OSSL_LIB_CTX *previous = OSSL_LIB_CTX_set0_default(kw_crypto_context());
     PKCS12 *file = d2i_PKCS12(NULL, &der.data, (long)der.size);
 
     kw_status status = file != NULL
                            ? read_key(path, file, passin, key)
                            : kw_fail(KW_ERROR_INVALID, "%s is a damaged PKCS#12 file", path);
     PKCS12_free(file);
-    OSSL_LIB_CTX_set0_default(previous);
-    ERR_clear_error();
     return status;
 }

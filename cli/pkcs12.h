@@ -8,7 +8,7 @@
 
 /*
  * Gives the first key, and reads a passphrase from `passin` only if the file has one. `path` is for
- * messages. The caller frees `*key`.
+ * messages. Keyward's library context must be the default one. The caller frees `*key`.
  */
 kw_status kw_pkcs12_read_key(const char *path, kw_span der, const char *passin, EVP_PKEY **key);
 

@@ -8,6 +8,7 @@ core = static_library(
   'core/der.c',
   'core/file.c',
   'core/holder.c',
+  'core/import.c',
   'core/key_type.c',
   'core/keyfile.c',
   'core/layout.c',

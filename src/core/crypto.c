@@ -1,11 +1,10 @@
 #include "core/crypto.h"
 
 #include "core/der.h"
-#include "core/key_type.h"
 #include "core/numbers.h"
 
 #include <limits.h>
-#include <openssl/core_names.h>
+#include <openssl/ec.h>
 #include <openssl/err.h>
 #include <openssl/provider.h>
 #include <openssl/x509.h>
@@ -171,34 +170,4 @@ kw_status kw_crypto_decode_peer(const EVP_PKEY *own, kw_span point, EVP_PKEY **p
     EVP_PKEY_free(*peer);
     *peer = NULL;
     return kw_fail(KW_ERROR_INVALID, "the peer's public key is not a point of this key's group");
-}
-
-static kw_status check_parts_agree(EVP_PKEY *key)
-{
-    EVP_PKEY_CTX *check = EVP_PKEY_CTX_new_from_pkey(context, key, NULL);
-    bool valid = check != NULL && EVP_PKEY_pairwise_check(check) == 1;
-
-    EVP_PKEY_CTX_free(check);
-    return valid ? KW_OK : kw_fail_crypto(KW_ERROR_INVALID, "the key's parts do not agree");
-}
-
-/* One key has one public encoding, and so one fingerprint, however it was written. */
-static kw_status normalize_curve(EVP_PKEY *key)
-{
-    if (EVP_PKEY_set_utf8_string_param(key, OSSL_PKEY_PARAM_EC_ENCODING,
-                                       OSSL_PKEY_EC_ENCODING_GROUP) != 1 ||
-        EVP_PKEY_set_utf8_string_param(key, OSSL_PKEY_PARAM_EC_POINT_CONVERSION_FORMAT,
-                                       OSSL_PKEY_EC_POINT_CONVERSION_FORMAT_UNCOMPRESSED) != 1)
-        return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot choose the key's encoding");
-    return KW_OK;
-}
-
-kw_status kw_crypto_accept(EVP_PKEY *key)
-{
-    kw_key_spec spec = {0};
-    kw_status status = kw_key_spec_of(key, &spec);
-
-    if (status == KW_OK)
-        status = check_parts_agree(key);
-    return status == KW_OK && spec.type->family == KW_FAMILY_EC ? normalize_curve(key) : status;
 }

@@ -21,16 +21,11 @@ OSSL_PROVIDER *kw_crypto_provider(void);
 /* Public keys travel as SubjectPublicKeyInfo, private keys as PKCS#8. The caller frees `*key`. */
 kw_status kw_crypto_decode_public(kw_span der, EVP_PKEY **key);
 kw_status kw_crypto_encode_public(const EVP_PKEY *key, kw_buffer *der);
+/* Only for a key from a slot that has opened. Any other goes through core/import.h. */
 kw_status kw_crypto_decode_private(kw_span der, EVP_PKEY **key);
 kw_status kw_crypto_encode_private(const EVP_PKEY *key, kw_buffer *der);
 
 /* Decodes and validates a peer's point, as TLS encodes it, in the group of `own`. */
 kw_status kw_crypto_decode_peer(const EVP_PKEY *own, kw_span point, EVP_PKEY **peer);
-
-/*
- * What every holder does with an imported key: refuses it unless it is of a supported type and its
- * parts agree, which for RSA is slow. Afterwards it encodes in the form that key files store.
- */
-kw_status kw_crypto_accept(EVP_PKEY *key);
 
 #endif

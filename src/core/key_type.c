@@ -54,6 +54,15 @@ bool kw_key_type_is_pss_only(const kw_key_type *type)
     return type->family == KW_FAMILY_RSA && !kw_key_type_can(type, KW_DECRYPT);
 }
 
+kw_status kw_key_type_check_algorithm(const char *algorithm)
+{
+    for (size_t i = 0; i < KW_COUNT(types); i++) {
+        if (strcmp(types[i].algorithm, algorithm) == 0)
+            return KW_OK;
+    }
+    return refuse(algorithm);
+}
+
 kw_status kw_key_type_find(const char *algorithm, const char *group, const kw_key_type **type)
 {
     int curve = group[0] != '\0' ? OBJ_sn2nid(group) : NID_undef;
@@ -141,9 +150,6 @@ kw_status kw_key_spec_generate(const kw_key_spec *spec, EVP_PKEY **key)
     if (kw_key_type_is_pss_only(spec->type))
         return kw_fail(KW_ERROR_KEY_TYPE, "generating RSA-PSS keys is not supported; make the key "
                                           "with OpenSSL alone, then use `keyward import`");
-    if (spec->type->family == KW_FAMILY_ML_DSA && OpenSSL_version_num() < 0x30500000L)
-        return kw_fail(KW_ERROR_KEY_TYPE, "%s keys are not supported before OpenSSL 3.5",
-                       spec->type->name);
     if (spec->type->family == KW_FAMILY_EC)
         *next++ = OSSL_PARAM_construct_utf8_string(OSSL_PKEY_PARAM_GROUP_NAME,
                                                    (char *)OBJ_nid2sn(spec->type->curve), 0);
@@ -157,6 +163,9 @@ kw_status kw_key_spec_generate(const kw_key_spec *spec, EVP_PKEY **key)
 
     EVP_PKEY_CTX *maker =
         EVP_PKEY_CTX_new_from_name(kw_crypto_context(), spec->type->algorithm, NULL);
+    if (maker == NULL && spec->type->family == KW_FAMILY_ML_DSA)
+        return kw_fail(KW_ERROR_KEY_TYPE, "%s keys are not supported before OpenSSL 3.5",
+                       spec->type->name);
     if (maker == NULL || EVP_PKEY_keygen_init(maker) != 1 ||
         EVP_PKEY_CTX_set_params(maker, params) != 1 || EVP_PKEY_generate(maker, key) != 1)
         status = kw_fail_crypto(KW_ERROR_INVALID, "cannot generate this %s key", spec->type->name);

@@ -46,6 +46,7 @@ kw_status kw_key_spec_parse(const char *name, kw_key_spec *spec);
 const char *kw_key_spec_name(const kw_key_spec *spec, char name[KW_KEY_SPEC_NAME_SIZE]);
 
 /* These give KW_ERROR_KEY_TYPE, by name, for a key that no backend can hold. */
+kw_status kw_key_type_check_algorithm(const char *algorithm);
 kw_status kw_key_type_find(const char *algorithm, const char *group, const kw_key_type **type);
 kw_status kw_key_spec_of(const EVP_PKEY *key, kw_key_spec *spec);
 kw_status kw_key_spec_check(const kw_key_spec *spec);

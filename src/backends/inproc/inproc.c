@@ -3,6 +3,7 @@
 
 #include "backends/inproc/ed25519.h"
 #include "core/crypto.h"
+#include "core/import.h"
 #include "core/root.h"
 #include "core/software.h"
 
@@ -199,10 +200,10 @@ static kw_status inproc_import([[maybe_unused]] kw_backend *backend, kw_span pri
                                const kw_key_terms *terms, kw_key **key, kw_buffer *public_key)
 {
     EVP_PKEY *private = NULL;
-    kw_status status = kw_crypto_decode_private(private_key, &private);
+    kw_status status = kw_import_decode(private_key, &private);
 
     if (status == KW_OK)
-        status = kw_crypto_accept(private);
+        status = kw_import_accept(private);
     return hold_new(private, status, terms, key, public_key);
 }
 
@@ -270,15 +271,34 @@ static kw_status inproc_load(kw_backend *backend, const kw_keyfile *file, kw_key
     return finish_key(self, status, key);
 }
 
-static kw_status inproc_operate(kw_key *key, const kw_request *request, kw_buffer *result)
+static kw_status run(inproc_key *self, const kw_request *request, kw_buffer *result)
 {
-    inproc_key *self = (inproc_key *)key;
+    const kw_key_type *type = self->base.type;
 
 #ifdef KW_WITH_SODIUM
-    if (key->type->family == KW_FAMILY_ED25519 && !kw_request_is_variant(request))
+    if (type->family == KW_FAMILY_ED25519 && !kw_request_is_variant(request))
         return kw_ed25519_sign(self->private, request->input, result);
 #endif
-    return kw_software_operate(self->private, key->type, &self->prepared, request, result);
+    return kw_software_operate(self->private, type, &self->prepared, request, result);
+}
+
+/*
+ * Ed25519 hashes its message twice, and a change in between gives the key away. The caller's
+ * memory may be another thread's too, or a mapped file, so we sign a copy.
+ */
+static kw_status inproc_operate(kw_key *key, const kw_request *request, kw_buffer *result)
+{
+    if (key->type->family != KW_FAMILY_ED25519)
+        return run((inproc_key *)key, request, result);
+
+    kw_request private = *request;
+    kw_buffer copy = {0};
+
+    kw_buffer_append(&copy, request->input);
+    private.input = kw_buffer_span(&copy);
+    kw_status status = copy.failed ? kw_fail_memory() : run((inproc_key *)key, &private, result);
+    kw_buffer_free(&copy);
+    return status;
 }
 
 const kw_backend_methods kw_inproc_methods = {

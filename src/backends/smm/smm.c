@@ -4,6 +4,7 @@
 #include "backends/smm/device.h"
 #include "backends/smm/queue.h"
 #include "core/crypto.h"
+#include "core/import.h"
 #include "core/numbers.h"
 
 #include <stdio.h>
@@ -209,11 +210,11 @@ static kw_status smm_import(kw_backend *backend, kw_span private_key, const kw_k
 
     /* The type first: checking a large RSA key takes long, and we may not want it. */
     if (status == KW_OK)
-        status = kw_crypto_decode_private(private_key, &private);
+        status = kw_import_decode(private_key, &private);
     if (status == KW_OK)
         status = kw_smm_put_key(private, message);
     if (status == KW_OK)
-        status = kw_crypto_accept(private);
+        status = kw_import_accept(private);
     if (status == KW_OK)
         status = call(backend, message);
     if (status == KW_OK)

@@ -6,6 +6,7 @@
 #include "backends/tpm/session.h"
 #include "backends/tpm/wrap.h"
 #include "core/crypto.h"
+#include "core/import.h"
 #include "core/tss2.h"
 
 #include <string.h>
@@ -237,12 +238,12 @@ kw_status kw_tpm_import(kw_tpm *tpm, kw_span pkcs8, const kw_key_terms *terms, k
 {
     creation self = {.terms = terms, .contents.parent = tpm->parent};
     EVP_PKEY *key = NULL;
-    kw_status status = kw_crypto_decode_private(pkcs8, &key);
+    kw_status status = kw_import_decode(pkcs8, &key);
 
     if (status == KW_OK)
         status = kw_tpm_area_for_import(key, &self.spec, &self.public, &self.sensitive);
     if (status == KW_OK)
-        status = kw_crypto_accept(key);
+        status = kw_import_accept(key);
     EVP_PKEY_free(key);
     return create(tpm, status, run_import, &self, file);
 }

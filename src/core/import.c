@@ -1,0 +1,212 @@
+#include "core/import.h"
+
+#include "core/crypto.h"
+#include "core/key_type.h"
+
+#include <openssl/core_names.h>
+#include <openssl/decoder.h>
+#include <stdio.h>
+
+/* The longest supported keys, RSA-8192 and ML-DSA-87, have about 5 KiB. */
+#define SIZE_LIMIT 16384
+/* As many as OpenSSL has names for. It refuses more than five by their count. */
+#define MOST_PRIMES 10
+
+static kw_status check_size(size_t size)
+{
+    if (size > SIZE_LIMIT)
+        return kw_fail(KW_ERROR_LIMIT,
+                       "the input has %zu bytes, and no supported key has more than %d", size,
+                       SIZE_LIMIT);
+    return KW_OK;
+}
+
+/* Merely decoding a DSA or DH key raises one of its numbers to the power of another. */
+static kw_status check_algorithm(const PKCS8_PRIV_KEY_INFO *info)
+{
+    const ASN1_OBJECT *object = NULL;
+    char name[80] = "";
+
+    PKCS8_pkey_get0(&object, NULL, NULL, NULL, info);
+    OBJ_obj2txt(name, sizeof(name), object, 0);
+    EVP_KEYMGMT *manager = EVP_KEYMGMT_fetch(kw_crypto_context(), name, NULL);
+    kw_status status =
+        kw_key_type_check_algorithm(manager != NULL ? EVP_KEYMGMT_get0_name(manager) : name);
+    EVP_KEYMGMT_free(manager);
+    return status;
+}
+
+/* NULL if the key has no such part. A `place` from 1 on is part of the name. */
+static BIGNUM *get_part(const EVP_PKEY *key, const char *stem, int place)
+{
+    BIGNUM *number = BN_secure_new();
+    char name[32];
+
+    snprintf(name, sizeof(name), "%s%.0d", stem, place);
+    if (number != NULL && EVP_PKEY_get_bn_param(key, name, &number) == 1)
+        return number;
+    BN_clear_free(number);
+    return NULL;
+}
+
+/* In bits, or -1 if the key has no such part. */
+static int length_of(const EVP_PKEY *key, const char *stem, int place)
+{
+    BIGNUM *number = get_part(key, stem, place);
+    int bits = number != NULL ? BN_num_bits(number) : -1;
+
+    BN_clear_free(number);
+    return bits;
+}
+
+/* OpenSSL proves the factors prime before it looks whether they are the factors. */
+static bool factors_agree(const EVP_PKEY *key)
+{
+    BN_CTX *scratch = BN_CTX_secure_new_ex(kw_crypto_context());
+    BIGNUM *modulus = get_part(key, OSSL_PKEY_PARAM_RSA_N, 0);
+    BIGNUM *product = BN_secure_new();
+    bool agree = scratch != NULL && modulus != NULL && product != NULL && BN_one(product);
+
+    for (int place = 1; agree && place <= MOST_PRIMES; place++) {
+        BIGNUM *factor = get_part(key, OSSL_PKEY_PARAM_RSA_FACTOR, place);
+        agree = factor == NULL || BN_mul(product, product, factor, scratch);
+        BN_clear_free(factor);
+    }
+    agree = agree && BN_cmp(product, modulus) == 0;
+    BN_clear_free(product);
+    BN_free(modulus);
+    BN_CTX_free(scratch);
+    return agree;
+}
+
+static kw_status check_rsa(const EVP_PKEY *key, int bits)
+{
+    static const struct {
+        const char *stem;
+        const char *noun;
+        int first;
+        int last;
+    } parts[] = {
+        {OSSL_PKEY_PARAM_RSA_E, "public exponent", 0, 0},
+        {OSSL_PKEY_PARAM_RSA_D, "private exponent", 0, 0},
+        {OSSL_PKEY_PARAM_RSA_FACTOR, "prime", 1, MOST_PRIMES},
+        {OSSL_PKEY_PARAM_RSA_EXPONENT, "CRT exponent", 1, MOST_PRIMES},
+        {OSSL_PKEY_PARAM_RSA_COEFFICIENT, "CRT coefficient", 1, MOST_PRIMES - 1},
+    };
+
+    for (size_t i = 0; i < KW_COUNT(parts); i++) {
+        for (int place = parts[i].first; place <= parts[i].last; place++) {
+            if (length_of(key, parts[i].stem, place) > bits)
+                return kw_fail(KW_ERROR_INVALID,
+                               "the RSA key is damaged: a %s is longer than its modulus",
+                               parts[i].noun);
+        }
+    }
+    return factors_agree(key) ? KW_OK
+                              : kw_fail(KW_ERROR_INVALID, "the key's parts do not agree: its "
+                                                          "primes are not its modulus's factors");
+}
+
+/* OpenSSL will not hand out a scalar that has more bytes than the curve's order. */
+static kw_status check_scalar(const EVP_PKEY *key, int bits)
+{
+    int length = length_of(key, OSSL_PKEY_PARAM_PRIV_KEY, 0);
+
+    if (length < 0 || length > bits)
+        return kw_fail(KW_ERROR_INVALID,
+                       "the EC key is damaged: its private number is longer than its curve");
+    return KW_OK;
+}
+
+/* The other types have parts of one size, which decoding has checked. Frees a key that it refuses.
+ */
+static kw_status check_parts(EVP_PKEY **key)
+{
+    kw_key_spec spec = {0};
+    kw_status status = kw_key_spec_of(*key, &spec);
+
+    if (status == KW_OK && spec.type->family == KW_FAMILY_RSA)
+        status = check_rsa(*key, EVP_PKEY_get_bits(*key));
+    else if (status == KW_OK && spec.type->family == KW_FAMILY_EC)
+        status = check_scalar(*key, EVP_PKEY_get_bits(*key));
+    if (status != KW_OK) {
+        EVP_PKEY_free(*key);
+        *key = NULL;
+    }
+    return status;
+}
+
+static kw_status not_pkcs8(void)
+{
+    return kw_fail(KW_ERROR_INVALID, "the private key is not valid PKCS#8");
+}
+
+kw_status kw_import_decode_info(const PKCS8_PRIV_KEY_INFO *info, EVP_PKEY **key)
+{
+    int size = i2d_PKCS8_PRIV_KEY_INFO(info, NULL);
+    kw_status status = size > 0 ? check_size((size_t)size) : not_pkcs8();
+
+    *key = NULL;
+    if (status == KW_OK)
+        status = check_algorithm(info);
+    if (status != KW_OK)
+        return status;
+    *key = EVP_PKCS82PKEY_ex(info, kw_crypto_context(), NULL);
+    return *key != NULL ? check_parts(key) : not_pkcs8();
+}
+
+kw_status kw_import_decode(kw_span pkcs8, EVP_PKEY **key)
+{
+    kw_status status = check_size(pkcs8.size);
+
+    *key = NULL;
+    if (status != KW_OK)
+        return status;
+    PKCS8_PRIV_KEY_INFO *info =
+        pkcs8.size > 0 ? d2i_PKCS8_PRIV_KEY_INFO(NULL, &pkcs8.data, (long)pkcs8.size) : NULL;
+    status = info != NULL ? kw_import_decode_info(info, key) : not_pkcs8();
+    PKCS8_PRIV_KEY_INFO_free(info);
+    return status;
+}
+
+kw_status kw_import_decode_traditional(kw_span der, EVP_PKEY **key)
+{
+    kw_status status = check_size(der.size);
+
+    *key = NULL;
+    if (status != KW_OK)
+        return status;
+    OSSL_DECODER_CTX *decoder =
+        OSSL_DECODER_CTX_new_for_pkey(key, "DER", "type-specific", NULL,
+                                      OSSL_KEYMGMT_SELECT_PRIVATE_KEY, kw_crypto_context(), NULL);
+    bool decoded = decoder != NULL && OSSL_DECODER_from_data(decoder, &der.data, &der.size);
+    OSSL_DECODER_CTX_free(decoder);
+    return decoded ? check_parts(key) : kw_fail(KW_ERROR_DAMAGED, "it is not a private key");
+}
+
+static kw_status check_parts_agree(EVP_PKEY *key)
+{
+    EVP_PKEY_CTX *check = EVP_PKEY_CTX_new_from_pkey(kw_crypto_context(), key, NULL);
+    bool valid = check != NULL && EVP_PKEY_pairwise_check(check) == 1;
+
+    EVP_PKEY_CTX_free(check);
+    return valid ? KW_OK : kw_fail_crypto(KW_ERROR_INVALID, "the key's parts do not agree");
+}
+
+/* One key has one public encoding, and so one fingerprint, however it was written. */
+static kw_status normalize_curve(EVP_PKEY *key)
+{
+    if (EVP_PKEY_set_utf8_string_param(key, OSSL_PKEY_PARAM_EC_ENCODING,
+                                       OSSL_PKEY_EC_ENCODING_GROUP) != 1 ||
+        EVP_PKEY_set_utf8_string_param(key, OSSL_PKEY_PARAM_EC_POINT_CONVERSION_FORMAT,
+                                       OSSL_PKEY_EC_POINT_CONVERSION_FORMAT_UNCOMPRESSED) != 1)
+        return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot choose the key's encoding");
+    return KW_OK;
+}
+
+kw_status kw_import_accept(EVP_PKEY *key)
+{
+    kw_status status = check_parts_agree(key);
+
+    return status == KW_OK && EVP_PKEY_is_a(key, "EC") ? normalize_curve(key) : status;
+}

@@ -1,0 +1,67 @@
+/* The software holder, through the backend interface. */
+#include "unit.h"
+
+#include "backends/backend.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static uint8_t *message;
+static size_t page_size;
+static volatile sig_atomic_t changes;
+
+/* Stands for another thread: it strikes when a reader has passed the first page. */
+static void change_message([[maybe_unused]] int signal)
+{
+    message[0] ^= 1;
+    changes++;
+    mprotect(message + page_size, page_size, PROT_READ);
+}
+
+static kw_buffer sign(kw_key *key)
+{
+    kw_request request = {.operation = KW_SIGN, .input = {message, 3 * page_size}};
+    kw_buffer signature = {0};
+
+    assert_ok(kw_key_operate(key, &request, &signature));
+    return signature;
+}
+
+/* The nonce of one message in the signature of another would give the key away. */
+START_TEST(ed25519_signs_one_message_even_if_it_changes_meanwhile)
+{
+    kw_key_spec spec = {.type = kw_key_type_named("ed25519")};
+    kw_backend *backend = NULL;
+    kw_buffer public_key = {0};
+    kw_key *key = NULL;
+
+    page_size = (size_t)getpagesize();
+    message = mmap(NULL, 3 * page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_ok(kw_backend_open("inproc", &(kw_settings){0}, &backend));
+    assert_ok(kw_backend_generate(backend, &spec, &(kw_key_terms){0}, &key, &public_key));
+
+    kw_buffer before = sign(key);
+    ck_assert_int_eq(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = change_message}, NULL),
+                     0);
+    ck_assert_int_eq(mprotect(message + page_size, page_size, PROT_NONE), 0);
+    kw_buffer during = sign(key);
+    kw_buffer after = sign(key);
+
+    ck_assert_int_eq(changes, 1);
+    ck_assert(!kw_span_equal(kw_buffer_span(&before), kw_buffer_span(&after)));
+    ck_assert(kw_span_equal(kw_buffer_span(&during), kw_buffer_span(&before)) ||
+              kw_span_equal(kw_buffer_span(&during), kw_buffer_span(&after)));
+    kw_buffer_free(&before);
+    kw_buffer_free(&during);
+    kw_buffer_free(&after);
+    kw_buffer_free(&public_key);
+    kw_key_unload(key);
+    kw_backend_close(backend);
+}
+END_TEST
+
+void add_inproc_tests(TCase *tests)
+{
+    tcase_add_test(tests, ed25519_signs_one_message_even_if_it_changes_meanwhile);
+}
