@@ -1,15 +1,19 @@
 """What OpenSSL 3.5 and later add. scripts/test names this file when it has built against one."""
 
 import json
+import re
 
 import pytest
 from harness.counters import keyd_performs, operations
-from harness.product import run
+from harness.product import KEYD, RELEASES, builds_in, run
 from harness.s_server import s_server
 from harness.site import Site
 from harness.tls import self_signed
 
 ML_DSA = {"mldsa44": "ML-DSA-44", "mldsa65": "ML-DSA-65", "mldsa87": "ML-DSA-87"}
+EXPLICIT = ["-pkeyopt", "rsa_pkcs1_implicit_rejection:0"]
+# Today's code on the system's OpenSSL.
+[SYSTEM] = builds_in("KEYWARD_SYSTEM_BUILD")
 
 
 @pytest.fixture(params=["inproc", "ipc"])
@@ -103,8 +107,43 @@ def test_bad_rsa_padding_is_rejected_implicitly_unless_the_caller_says_otherwise
     key, junk = site.import_key(original), bytes([1]) * 256
     expected = pkeyutl("-decrypt", original, junk).stdout
     assert pkeyutl("-decrypt", key, junk, config=site.config).stdout == expected
-    explicit = ["-pkeyopt", "rsa_pkcs1_implicit_rejection:0"]
-    pkeyutl("-decrypt", key, junk, *explicit, config=site.config, status=1)
+    pkeyutl("-decrypt", key, junk, *EXPLICIT, config=site.config, status=1)
+
+
+def good_and_bad_ciphertexts(original):
+    return pkeyutl("-encrypt", original, b"secret").stdout, bytes([1]) * 256
+
+
+@pytest.mark.parametrize("site", ["inproc"], indirect=True)
+@pytest.mark.parametrize("pairing", ["ipc", "ipc+tpm"], ids=["software", "chip"])
+@pytest.mark.parametrize("older", [SYSTEM, *RELEASES], ids=repr)
+def test_a_keyd_on_an_older_openssl_is_no_padding_oracle(site, older, pairing):
+    site.keyd.program = older.keyd
+    site.switch(pairing)
+    original = site.ordinary_key("rsa2048")
+    key, (good, bad) = site.import_key(original), good_and_bad_ciphertexts(original)
+
+    def outcome(data, *options):
+        done = pkeyutl("-decrypt", key, data, *options, config=site.config, status=None)
+        return done.returncode, re.sub(rb"(?m)^[0-9A-F]+:", b"", done.stderr), done.stdout
+
+    assert outcome(good)[:2] == outcome(bad)[:2]
+    assert outcome(good)[2] == b"secret" or b"implicit" in outcome(good)[1]
+    assert (outcome(good, *EXPLICIT)[2], outcome(bad, *EXPLICIT)[0]) == (b"secret", 1)
+
+
+def test_an_application_on_an_older_openssl_sees_bad_padding_as_with_a_plain_key():
+    with Site("inproc", build=SYSTEM) as site:
+        site.keyd.program = KEYD
+        site.switch("ipc")
+        original = site.ordinary_key("rsa2048")
+        key, source = site.import_key(original), site.folder / "input"
+        for data in good_and_bad_ciphertexts(original):
+            source.write_bytes(data)
+            command = ["/usr/bin/openssl", "pkeyutl", "-decrypt", "-in", source, "-inkey"]
+            plain = run(*command, original, status=None, text=False)
+            ours = run(*command, key, config=site.config, status=plain.returncode, text=False)
+            assert ours.stdout == plain.stdout
 
 
 @pytest.mark.parametrize(

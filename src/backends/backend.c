@@ -213,6 +213,11 @@ static kw_status check_request(const kw_key_type *type, const kw_request *reques
         (request->operation == KW_SIGN ? for_decrypting : for_signing))
         return kw_fail(KW_ERROR_INVALID, "%s keys cannot %s with the padding '%s'", type->name,
                        kw_operation_name(request->operation), kw_padding_name(padding));
+    if (request->implicit_rejection != 0 &&
+        (request->explicit_rejection != 0 || request->operation != KW_DECRYPT ||
+         padding != KW_PADDING_PKCS1))
+        return kw_fail(KW_ERROR_INVALID, "implicit rejection is for PKCS#1 v1.5 decryption alone, "
+                                         "and rules out explicit rejection");
     if (request->salt_length > KW_RSA_MAX_BITS / 8)
         return kw_fail(KW_ERROR_INVALID, "the PSS salt is longer than any key");
     return padding == KW_PADDING_PSS || padding == KW_PADDING_OAEP ? check_mask_digest(request)

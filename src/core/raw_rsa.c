@@ -63,6 +63,14 @@ void kw_rsa_padder_free(kw_rsa_padder *padder)
     EVP_PKEY_free(padder->identity);
 }
 
+/* A client that does not say is taken to have the same OpenSSL as we have. */
+static bool rejects_implicitly(const kw_request *request)
+{
+    return request->operation == KW_DECRYPT && request->padding == KW_PADDING_PKCS1 &&
+           request->explicit_rejection == 0 &&
+           (request->implicit_rejection != 0 || kw_software_can_reject_implicitly());
+}
+
 kw_status kw_raw_rsa_begin(const EVP_PKEY *public, kw_rsa_padder *padder, const kw_request *request,
                            kw_rsa_block *input)
 {
@@ -73,6 +81,10 @@ kw_status kw_raw_rsa_begin(const EVP_PKEY *public, kw_rsa_padder *padder, const 
 
     if (request->padding == KW_PADDING_TLS && request->tls_client_version == 0)
         return kw_fail(KW_ERROR_INVALID, "TLS padding needs the client's version");
+    if (rejects_implicitly(request))
+        return kw_fail(KW_ERROR_UNSUPPORTED,
+                       "this holder cannot decrypt PKCS#1 v1.5 with implicit rejection; use OAEP, "
+                       "or set rsa_pkcs1_implicit_rejection to 0");
     kw_status status = through_identity_key(
         public, padder, request->operation == KW_SIGN ? request : &widen, &block);
     if (status == KW_OK) {
@@ -171,12 +183,6 @@ static int remove_padding(const kw_request *request, const kw_rsa_block *raw, ui
     return length;
 }
 
-static bool rejects_implicitly(const kw_request *request)
-{
-    return request->padding == KW_PADDING_PKCS1 && request->explicit_rejection == 0 &&
-           OpenSSL_version_num() >= 0x30200000L;
-}
-
 kw_status kw_raw_rsa_finish(const EVP_PKEY *public, const kw_request *request,
                             const kw_rsa_block *raw, kw_buffer *result)
 {
@@ -193,12 +199,6 @@ kw_status kw_raw_rsa_finish(const EVP_PKEY *public, const kw_request *request,
     } else if (request->padding == KW_PADDING_TLS) {
         status = finish_tls(request, raw, output);
         length = PREMASTER_SIZE;
-    } else if (rejects_implicitly(request)) {
-        /* The application counts on this OpenSSL not to tell good padding from bad. */
-        status =
-            kw_fail(KW_ERROR_UNSUPPORTED,
-                    "this holder cannot decrypt PKCS#1 v1.5 with implicit rejection; use OAEP, "
-                    "or set rsa_pkcs1_implicit_rejection to 0");
     } else {
         length = remove_padding(request, raw, output);
         if (length < 0)

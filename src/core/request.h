@@ -46,10 +46,12 @@ typedef struct kw_request {
     uint64_t nonce_type; /* 1 for a deterministic signature; ECDSA's needs `digest` */
     char instance[KW_DIGEST_NAME_SIZE]; /* Ed25519: a variant from RFC 8032, by OpenSSL's name */
     kw_span context;                    /* for those variants, and for ML-DSA */
-    uint64_t explicit_rejection;        /* PKCS#1 v1.5 decryption: 1 to fail on bad padding */
+    /* For bad PKCS#1 v1.5 padding. With neither, the holder does what its own OpenSSL does. */
+    uint64_t explicit_rejection; /* 1 to fail */
+    uint64_t implicit_rejection; /* 1 to give bytes that look like a plaintext */
 } kw_request;
 
-/* OpenSSL's names for those four, which the headers of 3.0 lack. */
+/* OpenSSL's names for those choices, which the headers of 3.0 lack. */
 #define KW_PARAM_NONCE_TYPE "nonce-type"
 #define KW_PARAM_DETERMINISTIC "deterministic" /* the same for ML-DSA */
 #define KW_PARAM_INSTANCE "instance"

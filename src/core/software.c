@@ -49,6 +49,7 @@ static const OSSL_PARAM *build(const kw_request *original, parameters *params)
         .request = *original,
         .mode = kw_padding_to_openssl(original->padding),
         .salt_length = (int)original->salt_length,
+        .implicit_rejection = original->implicit_rejection != 0,
     };
     if (request->padding != KW_PADDING_ABSENT)
         add(params, OSSL_PARAM_construct_int(OSSL_PKEY_PARAM_PAD_MODE, &params->mode));
@@ -66,7 +67,7 @@ static const OSSL_PARAM *build(const kw_request *original, parameters *params)
     add_number(params, KW_PARAM_DETERMINISTIC, &request->nonce_type);
     add_name(params, KW_PARAM_INSTANCE, request->instance);
     add_bytes(params, KW_PARAM_CONTEXT, request->context);
-    if (request->explicit_rejection != 0)
+    if (request->explicit_rejection != 0 || request->implicit_rejection != 0)
         add(params,
             OSSL_PARAM_construct_uint(KW_PARAM_IMPLICIT_REJECTION, &params->implicit_rejection));
     return params->count > 0 ? params->list : NULL;
@@ -176,6 +177,41 @@ static kw_status decrypt_or_derive(EVP_PKEY *key, const kw_request *request, uin
     return status;
 }
 
+bool kw_software_can_reject_implicitly(void)
+{
+    EVP_ASYM_CIPHER *cipher = EVP_ASYM_CIPHER_fetch(kw_crypto_context(), "RSA", NULL);
+    bool can = OSSL_PARAM_locate_const(EVP_ASYM_CIPHER_settable_ctx_params(cipher),
+                                       KW_PARAM_IMPLICIT_REJECTION) != NULL;
+
+    EVP_ASYM_CIPHER_free(cipher);
+    return can;
+}
+
+static bool can_sign_variants(const kw_key_type *type)
+{
+    bool is_ecdsa = type->family == KW_FAMILY_EC;
+    EVP_SIGNATURE *signature =
+        EVP_SIGNATURE_fetch(kw_crypto_context(), is_ecdsa ? "ECDSA" : "ED25519", NULL);
+    bool can = OSSL_PARAM_locate_const(EVP_SIGNATURE_settable_ctx_params(signature),
+                                       is_ecdsa ? KW_PARAM_NONCE_TYPE : KW_PARAM_INSTANCE) != NULL;
+
+    EVP_SIGNATURE_free(signature);
+    return can;
+}
+
+/* OpenSSL ignores a parameter that it lacks. Its version does not tell: distributions backport. */
+static kw_status check_choices(const kw_key_type *type, const kw_request *request)
+{
+    if (request->implicit_rejection != 0 && !kw_software_can_reject_implicitly())
+        return kw_fail(KW_ERROR_UNSUPPORTED,
+                       "this holder's OpenSSL cannot decrypt PKCS#1 v1.5 with implicit rejection; "
+                       "use OAEP, or build keyd on OpenSSL 3.2 or later");
+    if (kw_request_is_variant(request) && !can_sign_variants(type))
+        return kw_fail(KW_ERROR_UNSUPPORTED, "deterministic ECDSA and Ed25519's variants need "
+                                             "OpenSSL 3.2 or later in the key's holder");
+    return KW_OK;
+}
+
 kw_status kw_software_operate(EVP_PKEY *key, const kw_key_type *type, kw_prepared *_Atomic *spare,
                               const kw_request *request, kw_buffer *result)
 {
@@ -184,11 +220,9 @@ kw_status kw_software_operate(EVP_PKEY *key, const kw_key_type *type, kw_prepare
 
     if (output == NULL)
         return kw_fail_memory();
-    /* An older OpenSSL would ignore these parameters, and sign in another way than was asked. */
-    if (kw_request_is_variant(request) && OpenSSL_version_num() < 0x30200000L)
-        return kw_fail(KW_ERROR_UNSUPPORTED, "deterministic ECDSA and Ed25519's variants need "
-                                             "OpenSSL 3.2 or later in the key's holder");
-    kw_status status;
+    kw_status status = check_choices(type, request);
+    if (status != KW_OK)
+        return status;
     if (request->operation != KW_SIGN)
         status = decrypt_or_derive(key, request, output, &size);
     else if (type->signs_whole_message)

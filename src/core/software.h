@@ -11,6 +11,8 @@
 typedef struct kw_prepared kw_prepared;
 void kw_prepared_free(kw_prepared *prepared);
 
+bool kw_software_can_reject_implicitly(void);
+
 kw_status kw_software_operate(EVP_PKEY *key, const kw_key_type *type, kw_prepared *_Atomic *spare,
                               const kw_request *request, kw_buffer *result);
 

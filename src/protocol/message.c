@@ -31,6 +31,7 @@ static const field fields[] = {
     FIELD(instance, TEXT),
     FIELD(context, BYTES),
     FIELD(explicit_rejection, NUMBER),
+    FIELD(implicit_rejection, NUMBER),
     FIELD(version, NUMBER),
     FIELD(oldest_version, NUMBER),
     FIELD(status, NUMBER),
@@ -169,6 +170,7 @@ kw_message kw_message_from_request(const kw_request *request)
         .instance = kw_span_of_text(request->instance),
         .context = request->context,
         .explicit_rejection = request->explicit_rejection,
+        .implicit_rejection = request->implicit_rejection,
     };
 }
 
@@ -187,6 +189,7 @@ kw_status kw_message_to_request(const kw_message *message, kw_operation operatio
         .nonce_type = message->nonce_type,
         .context = message->context,
         .explicit_rejection = message->explicit_rejection,
+        .implicit_rejection = message->implicit_rejection,
     };
     if (!kw_span_to_name(message->padding, padding, sizeof(padding)) ||
         !kw_span_to_name(message->instance, request->instance, sizeof(request->instance)) ||

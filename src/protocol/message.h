@@ -46,6 +46,7 @@ typedef struct kw_message {
     kw_span instance;
     kw_span context;
     uint64_t explicit_rejection;
+    uint64_t implicit_rejection;
     /* Set by the reader, and never sent: the name of a field that it does not know. */
     kw_span unknown_field;
 } kw_message;

@@ -50,7 +50,7 @@ static kw_status describe_oaep(const kw_context *self, kw_request *request)
 static kw_status describe(const kw_context *self, kw_request *request)
 {
     int mode = 0;
-    unsigned implicit_rejection = 1;
+    unsigned implicit_rejection = 0; /* and so it stays, in an OpenSSL that lacks it */
     OSSL_PARAM params[] = {
         OSSL_PARAM_uint(KW_PARAM_IMPLICIT_REJECTION, &implicit_rejection),
         OSSL_PARAM_int(OSSL_ASYM_CIPHER_PARAM_PAD_MODE, &mode),
@@ -62,8 +62,12 @@ static kw_status describe(const kw_context *self, kw_request *request)
 
     if (EVP_PKEY_CTX_get_params(self->shadow, params) != 1)
         return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot read the cipher's parameters");
-    request->explicit_rejection = implicit_rejection == 0;
     kw_status status = kw_padding_from_openssl(mode, &request->padding);
+    /* The holder may have another OpenSSL, so it is told either way. */
+    if (status == KW_OK && request->padding == KW_PADDING_PKCS1) {
+        request->implicit_rejection = implicit_rejection != 0;
+        request->explicit_rejection = implicit_rejection == 0;
+    }
     if (status == KW_OK && request->padding == KW_PADDING_OAEP)
         status = describe_oaep(self, request);
     return status;
