@@ -123,6 +123,9 @@ class Application:
     def descriptors(self):
         return sorted(int(entry.name) for entry in self._proc("fd").iterdir())
 
+    def maps(self):
+        return self._proc("maps").read_text()
+
     def status(self, *names):
         """Fields of /proc/PID/status."""
         lines = [line.partition(":") for line in self._proc("status").read_text().splitlines()]

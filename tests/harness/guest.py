@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from .product import PREFIX, PROGRAMS, REPOSITORY, environment, require
+from .product import PROGRAMS, REPOSITORY, TODAY, environment, require
 
 AGENT = REPOSITORY / "tests/guest/agent.py"
 # Guards against a hang only.
@@ -31,10 +31,11 @@ class Guest:
     """Use as a context manager. It boots when first asked for something, and after `power_off`.
 
     `folder` has the same path and contents on both sides. `options` are for scripts/smm-vm.
+    Each boot takes the firmware of `build`, and keeps the TPM of the boot before.
     """
 
-    def __init__(self, *options):
-        self.options = options
+    def __init__(self, *options, build=TODAY):
+        self.options, self.build = options, build
         self.private = Path(tempfile.mkdtemp(prefix="kw-vm-"))
         self.folder = Path(tempfile.mkdtemp(prefix="kw-"))
         self.folder.chmod(0o755)
@@ -51,8 +52,9 @@ class Guest:
             shutil.rmtree(self.folder)
 
     def _boot(self):
-        require((PREFIX / "share/keyward/OVMF_CODE.fd").exists(), "the build has no SMM driver")
-        command = [REPOSITORY / "scripts/smm-vm", "--state", self.private, "--prefix", PREFIX]
+        require(self.build.firmware.exists(), "the build has no SMM driver")
+        command = [REPOSITORY / "scripts/smm-vm", "--state", self.private]
+        command += ["--prefix", self.build.prefix]
         command += ["--share", AGENT.parent, "--share", PROGRAMS, *self.options]
         command += ["--kernel-args", "keyward.test_guest", "--", "/usr/bin/python3", "-SB", AGENT]
         with (self.private / "errors").open("w") as errors:

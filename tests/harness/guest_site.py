@@ -6,7 +6,7 @@ from pathlib import Path
 from .conformance_keys import known_key, public_key_of
 from .conformance_script import OPERATE, SHARE, errors_of, parse_answer
 from .conformance_tasks import check_all, sign_task, tasks_for
-from .product import KEYD
+from .product import TODAY
 from .site import Site, set_setting
 
 # Checking a large RSA key takes longer under emulation than the default allows.
@@ -18,12 +18,12 @@ def lines_of(scripts):
 
 
 class GuestKeyd:
-    def __init__(self, guest, config):
-        self.guest, self.config = guest, config
+    def __init__(self, guest, config, program):
+        self.guest, self.config, self.program = guest, config, program
         self.process = None
 
     def start(self):
-        self.process = self.guest.start(KEYD, "--config", self.config, ready="listening on")
+        self.process = self.guest.start(self.program, "--config", self.config, ready="listening on")
 
     def stop(self):
         process, self.process = self.process, None
@@ -45,10 +45,10 @@ class GuestTpm:
 
 
 class GuestSite(Site):
-    def __init__(self, guest, pairing="smm", allow=None):
-        super().__init__(pairing, allow, parent=guest.folder)
+    def __init__(self, guest, pairing="smm", allow=None, build=TODAY):
+        super().__init__(pairing, allow, parent=guest.folder, build=build)
         self.guest = guest
-        self.keyd = GuestKeyd(guest, self.keyd_config)
+        self.keyd = GuestKeyd(guest, self.keyd_config, build.keyd)
         self.tpm = GuestTpm()
         # A shared folder cannot hold a socket.
         self.socket = Path("/run", f"{self.folder.name}.sock")

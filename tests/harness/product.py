@@ -13,14 +13,17 @@ FIXTURES = REPOSITORY / "tests" / "fixtures"
 
 
 class Build:
-    """A meson build folder, installed under a prefix that other users can read."""
+    """A meson build folder, installed under a prefix that other users can read.
 
-    def __init__(self, folder):
+    With `prefix`, it stands for a copy of the installation there.
+    """
+
+    def __init__(self, folder, prefix=None):
         self.folder = Path(folder).resolve()
         options = json.loads((self.folder / "meson-info/intro-buildoptions.json").read_text())
         self.options = {option["name"]: option["value"] for option in options}
-        self.prefix = Path(self.options["prefix"])
-        self.name = self.prefix.parent.name
+        self.prefix = Path(prefix or self.options["prefix"])
+        self.name = self.folder.parent.name
         self.keyward = self.prefix / "bin/keyward"
         self.image = self.prefix / "bin/keyward-image"
         self.attach = self.prefix / "sbin/keyward-attach"

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from nginx_setup import reserve_port
 
 from .authority import Authority
-from .product import KEYWARD, REPOSITORY, environment, require, run, wait_until
+from .product import KEYWARD, REPOSITORY, TODAY, environment, require, run, wait_until
 from .site import Keyd, Site, set_setting
 
 
@@ -27,8 +27,8 @@ def url(port):
 class Replica(Keyd):
     """A keyd with the site's root, which serves the certificates web1 and web2."""
 
-    def __init__(self, site, name):
-        super().__init__(site.folder / f"{name}.conf", site.folder / f"{name}.log")
+    def __init__(self, site, name, program):
+        super().__init__(site.folder / f"{name}.conf", site.folder / f"{name}.log", program=program)
         self.port = site.reserve_port()
         shutil.copy(site.keyd_config, self.config)
         configure(
@@ -56,8 +56,8 @@ class Replica(Keyd):
 class RemoteSite(Site):
     """Its applications have the certificate web1. It has no keyd until `add_replica`."""
 
-    def __init__(self):
-        super().__init__("inproc")
+    def __init__(self, build=TODAY):
+        super().__init__("inproc", build=build)
         self._cleanup = ExitStack()
         self.authority = Authority(self.folder)
 
@@ -84,7 +84,7 @@ class RemoteSite(Site):
 
     def add_replica(self, name):
         """Also points the site at it."""
-        replica = Replica(self, name)
+        replica = Replica(self, name, self.keyd.program)
         self._cleanup.callback(replica.stop)
         replica.start()
         self.set("socket", url(replica.port))

@@ -1,0 +1,64 @@
+"""One machine and TPM, booted with a release's SMM driver and then with today's."""
+
+from contextlib import ExitStack
+
+from harness.conformance_keys import public_key_of
+from harness.conformance_script import errors_of
+from harness.conformance_tasks import derive_task, operations_in, sign_task, tasks_for
+from harness.counters import backend_performs_at_least
+from harness.guest import Guest, on_one_worker
+from harness.guest_site import GuestSite
+from harness.interface import fields
+from harness.keyd_operator import make_key
+from harness.product import TODAY
+
+pytestmark = on_one_worker("smm-upgrade")
+
+TYPES = ["p256", "p384", "rsa2048", "ed25519", "x25519"]
+
+
+def check_the_driver_does_the_work(site, keys):
+    tasks = [task for key in keys for task in tasks_for(public_key_of(key))]
+    with backend_performs_at_least(site, **operations_in(tasks)):
+        site.check_works(*keys)
+
+
+def new_keys(site):
+    return [*map(site.import_known, TYPES), site.genkey("p256")]
+
+
+def counters(site):
+    site.switch("ipc+smm")
+    found = fields(site.stats())
+    site.keyd.stop()
+    site.switch("smm")
+    return found
+
+
+def test_keys_and_clients_outlast_a_change_of_driver(release):
+    with ExitStack() as stack:
+        shares = ["--share", release.prefix, "--share", TODAY.prefix]
+        guest = stack.enter_context(Guest(*shares, build=release))
+        old = stack.enter_context(GuestSite(guest, build=release))
+        new = stack.enter_context(GuestSite(guest))
+
+        old_keys, restricted = new_keys(old), make_key(old, "--usage", "sign", name="restricted")
+        old_counters = counters(old)
+        # Today's client, on a machine whose firmware is not yet updated.
+        old_keys += new_keys(new)
+        check_the_driver_does_the_work(new, old_keys)
+
+        guest.power_off()
+        guest.build = TODAY
+
+        check_the_driver_does_the_work(new, old_keys)
+        public = public_key_of(restricted)
+        tasks = [sign_task(public), derive_task(public)]
+        signed, derived = new.operate([f"load pem {restricted}; {task.script}" for task in tasks])
+        tasks[0].check(signed)
+        assert "derive" in errors_of(derived)
+        assert (".smm.operations", "int") in old_counters
+        assert old_counters - counters(new) == set()
+        # The released client, on a machine whose firmware was updated first.
+        later = stack.enter_context(GuestSite(guest, build=release))
+        check_the_driver_does_the_work(later, [*old_keys[: len(TYPES)], *new_keys(later)])
