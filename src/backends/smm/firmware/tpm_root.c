@@ -1,5 +1,4 @@
-/* The three commands are spelt out as in TPM 2.0 Part 3. Changing a byte would change every root.
- */
+/* The commands are spelt out as in TPM 2.0 Part 3. A change to the first two changes every root. */
 #include "tpm_root.h"
 
 #include "vault.h"
@@ -9,6 +8,7 @@
 #define TRIES 8
 #define HEADER_SIZE 10
 #define HANDLE_SIZE 4
+#define FILLER_SIZE 64
 #define RC_YIELDED 0x908
 #define RC_TESTING 0x90a
 #define RC_RETRY 0x922
@@ -32,6 +32,23 @@ static bool run(tcg2_protocol *tpm, uint8_t *command, uint8_t size, uint8_t *rep
         code = __builtin_bswap32(code);
     }
     return code == 0;
+}
+
+/*
+ * A TPM's buffer keeps what later commands and replies do not overwrite, and the operating system
+ * can read it. Both TPM2_Hash of these zeros and its reply reach past the place of the root.
+ */
+static void overwrite_buffer(tcg2_protocol *tpm, uint8_t *reply, uint32_t room)
+{
+    /* clang-format off */
+    uint8_t hash[] = {
+        HEADER(0x8001, 0x17d), U16(FILLER_SIZE),
+        [HEADER_SIZE + 2 + FILLER_SIZE] = U16(0xb), U32(0x40000007) /* no hierarchy */,
+    };
+    /* clang-format on */
+
+    /* A refused command has been written too, and giving up the root would not hide it. */
+    (void)run(tpm, hash, sizeof(hash), reply, room);
 }
 
 bool kw_tpm_root_derive(tcg2_protocol *tpm, uint8_t root[KW_SMM_ROOT_SIZE])
@@ -66,5 +83,7 @@ bool kw_tpm_root_derive(tcg2_protocol *tpm, uint8_t root[KW_SMM_ROOT_SIZE])
     memcpy(root, result, KW_SMM_ROOT_SIZE);
     kw_vault_wipe(reply, sizeof(reply));
     /* Left loaded, the key would give the root to anyone. */
-    return run(tpm, flush, sizeof(flush), reply, sizeof(reply)) && derived;
+    bool flushed = run(tpm, flush, sizeof(flush), reply, sizeof(reply));
+    overwrite_buffer(tpm, reply, sizeof(reply));
+    return flushed && derived;
 }
