@@ -102,7 +102,7 @@ START_TEST(a_flipped_bit_in_a_cached_key_does_not_reach_a_signature)
     uint8_t expected[64];
     kw_smm_key key;
 
-    prepare_signing(message, "p256", &key);
+    prepare_signing(message, "ed25519", &key);
     ck_assert_uint_eq(submit(message), KW_SMM_OK);
     memcpy(expected, mailslot->messages[0].data, sizeof(expected));
     uint8_t *cached = find_in_smram(key.curve.secret);
@@ -238,6 +238,20 @@ START_TEST(without_random_numbers_no_key_is_made)
 }
 END_TEST
 
+START_TEST(without_random_numbers_no_ecdsa_signature_is_made)
+{
+    kw_smm_message *message = start();
+    kw_smm_key key;
+
+    prepare_signing(message, "p256", &key);
+    ck_assert_uint_eq(submit(message), KW_SMM_OK);
+    entropy_fails = true;
+    ck_assert_uint_eq(submit(message), KW_SMM_FAULT);
+    ck_assert_uint_eq(mailslot->messages[0].data_size, 0);
+    free(message);
+}
+END_TEST
+
 void add_smm_handler_tests(TCase *tests)
 {
     tcase_add_test(tests, an_import_leaves_the_key_neither_in_the_mailslot_nor_in_the_driver);
@@ -249,4 +263,5 @@ void add_smm_handler_tests(TCase *tests)
     tcase_add_test(tests, an_altered_blob_has_no_say_in_how_much_work_an_smi_does);
     tcase_add_loop_test(tests, one_smi_does_a_bounded_amount_of_work, 0, 2);
     tcase_add_test(tests, without_random_numbers_no_key_is_made);
+    tcase_add_test(tests, without_random_numbers_no_ecdsa_signature_is_made);
 }

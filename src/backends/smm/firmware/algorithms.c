@@ -9,6 +9,7 @@
 
 #define SIZE_25519 32
 #define LONGEST_SCALAR 48
+#define LONGEST_HASH_BLOCK 128
 #define FACTOR_SIZE (KW_SMM_RSA_SIZE / 2)
 #define SHORTEST_MODULUS 256
 #define FACTOR_SLACK 16
@@ -28,13 +29,31 @@ static const curve *curve_of(const kw_smm_key *key)
     return key->type == KW_SMM_P256 ? &p256 : &p384;
 }
 
+/*
+ * BearSSL takes no random numbers for a nonce, but it takes any hash. This one starts with a secret
+ * random block, so no nonce is used twice, and each still depends on the key and the digest.
+ */
+static struct {
+    const br_hash_class *plain;
+    uint8_t prefix[LONGEST_HASH_BLOCK];
+} hedge;
+
+static void start_hedged_hash(const br_hash_class **context)
+{
+    hedge.plain->init(context);
+    hedge.plain->update(context, hedge.prefix, sizeof(hedge.prefix));
+}
+
 /* BearSSL does not sign unless the scalar is from 1 to the order less 1. */
-static size_t sign_digest(const kw_smm_key *key, const uint8_t *digest, uint8_t *signature)
+static bool sign_digest(const kw_smm_key *key, const uint8_t *digest, uint8_t *signature)
 {
     const curve *on = curve_of(key);
     br_ec_private_key private = {on->id, (uint8_t *)key->curve.secret, on->size};
+    br_hash_class hedged = *on->hash;
 
-    return br_ecdsa_i31_sign_raw(on->code, on->hash, digest, &private, signature);
+    hedge.plain = on->hash;
+    hedged.init = start_hedged_hash;
+    return br_ecdsa_i31_sign_raw(on->code, &hedged, digest, &private, signature) != 0;
 }
 
 static kw_smm_status accept_ec(kw_smm_key *key)
@@ -43,45 +62,65 @@ static kw_smm_status accept_ec(kw_smm_key *key)
     uint8_t digest[LONGEST_SCALAR] = {1};
     uint8_t signature[2 * LONGEST_SCALAR];
 
-    if (sign_digest(key, digest, signature) == 0)
+    if (!sign_digest(key, digest, signature))
         return KW_SMM_BAD_KEY;
     on->code->mulgen(key->curve.point, key->curve.secret, on->size, on->id);
     return KW_SMM_OK;
 }
 
-static kw_smm_status sign_ec(const kw_smm_key *key, kw_smm_message *message)
+/* BearSSL cannot verify with a digest that is zero modulo the order. */
+static bool is_verifiable(const curve *on, const uint8_t *digest)
+{
+    static const uint8_t zero[LONGEST_SCALAR];
+    size_t size = 0;
+    const uint8_t *order = on->code->order(on->id, &size);
+
+    return memcmp(digest, zero, size) != 0 && memcmp(digest, order, size) != 0;
+}
+
+static kw_smm_status sign_ec(const kw_smm_key *key, const kw_smm_message *message,
+                             kw_result *result)
 {
     const curve *on = curve_of(key);
     br_ec_public_key public = {on->id, (uint8_t *)key->curve.point, 1 + 2 * on->size};
-    static const uint8_t zero[LONGEST_SCALAR];
-    uint8_t digest[LONGEST_SCALAR];
-    uint8_t again[2 * LONGEST_SCALAR];
 
     if (message->data_size != on->size)
         return KW_SMM_BAD_REQUEST;
-    memcpy(digest, message->data, on->size);
-    message->data_size = (uint32_t)sign_digest(key, digest, message->data);
-    /* BearSSL cannot verify with a digest of zero. Signing is deterministic, so then sign again. */
-    bool valid =
-        message->data_size != 0 && (memcmp(digest, zero, on->size) == 0
-                                        ? sign_digest(key, digest, again) != 0 &&
-                                              memcmp(again, message->data, 2 * on->size) == 0
-                                        : br_ecdsa_i31_vrfy_raw(on->code, digest, on->size, &public,
-                                                                message->data, message->data_size));
+    result->size = 2 * on->size;
+
+    bool valid = kw_vault_random(hedge.prefix, sizeof(hedge.prefix)) &&
+                 sign_digest(key, message->data, result->bytes);
+    if (valid && is_verifiable(on, message->data)) {
+        memcpy(result->twin, result->bytes, result->size);
+        valid = br_ecdsa_i31_vrfy_raw(on->code, message->data, on->size, &public, result->bytes,
+                                      result->size);
+    } else if (valid) {
+        valid = sign_digest(key, message->data, result->twin);
+    }
+    kw_vault_wipe(hedge.prefix, sizeof(hedge.prefix));
     return valid ? KW_SMM_OK : KW_SMM_FAULT;
 }
 
 /* BearSSL's multiplication fails unless the point is uncompressed and on the curve. */
-static kw_smm_status derive_ec(const kw_smm_key *key, kw_smm_message *message)
+static bool multiply(const kw_smm_key *key, const uint8_t *peer, uint8_t *x)
 {
     const curve *on = curve_of(key);
+    size_t size = 1 + 2 * on->size;
+    uint8_t point[1 + 2 * LONGEST_SCALAR];
 
-    if (message->data_size != 1 + 2 * on->size ||
-        !on->code->mul(message->data, message->data_size, key->curve.secret, on->size, on->id))
+    memcpy(point, peer, size);
+    bool valid = on->code->mul(point, size, key->curve.secret, on->size, on->id);
+    memcpy(x, point + 1, on->size);
+    return valid;
+}
+
+static kw_smm_status derive_ec(const kw_smm_key *key, const kw_smm_message *message,
+                               kw_result *result)
+{
+    result->size = curve_of(key)->size;
+    if (message->data_size != 1 + 2 * result->size || !multiply(key, message->data, result->bytes))
         return KW_SMM_BAD_POINT;
-    memmove(message->data, message->data + 1, on->size);
-    message->data_size = (uint32_t)on->size;
-    return KW_SMM_OK;
+    return multiply(key, message->data, result->twin) ? KW_SMM_OK : KW_SMM_FAULT;
 }
 
 /* Signing one message under two public keys would reveal the key, so the point is always ours. */
@@ -94,20 +133,25 @@ static kw_smm_status accept_ed25519(kw_smm_key *key)
     return KW_SMM_OK;
 }
 
-static kw_smm_status sign_ed25519(const kw_smm_key *key, kw_smm_message *message)
+/*
+ * Verifying is not enough. If the message or the nonce changes between the two hashes, the
+ * signature can be valid and yet related to another: one R with two values of S gives the key.
+ */
+static kw_smm_status sign_ed25519(const kw_smm_key *key, const kw_smm_message *message,
+                                  kw_result *result)
 {
+    const uint8_t *text = message->data;
+    size_t size = message->data_size;
     uint8_t both[crypto_sign_ed25519_SECRETKEYBYTES];
-    uint8_t signature[crypto_sign_ed25519_BYTES];
 
     memcpy(both, key->curve.secret, SIZE_25519);
     memcpy(both + SIZE_25519, key->curve.point, SIZE_25519);
-    bool valid = crypto_sign_ed25519_detached(signature, NULL, message->data, message->data_size,
-                                              both) == 0 &&
-                 crypto_sign_ed25519_verify_detached(signature, message->data, message->data_size,
-                                                     key->curve.point) == 0;
+    bool valid =
+        crypto_sign_ed25519_detached(result->bytes, NULL, text, size, both) == 0 &&
+        crypto_sign_ed25519_detached(result->twin, NULL, text, size, both) == 0 &&
+        crypto_sign_ed25519_verify_detached(result->bytes, text, size, key->curve.point) == 0;
     kw_vault_wipe(both, sizeof(both));
-    memcpy(message->data, signature, sizeof(signature));
-    message->data_size = sizeof(signature);
+    result->size = crypto_sign_ed25519_BYTES;
     return valid ? KW_SMM_OK : KW_SMM_FAULT;
 }
 
@@ -119,15 +163,16 @@ static kw_smm_status accept_x25519(kw_smm_key *key)
 }
 
 /* libsodium fails for a point of low order. */
-static kw_smm_status derive_x25519(const kw_smm_key *key, kw_smm_message *message)
+static kw_smm_status derive_x25519(const kw_smm_key *key, const kw_smm_message *message,
+                                   kw_result *result)
 {
-    uint8_t peer[SIZE_25519];
-
-    memcpy(peer, message->data, sizeof(peer));
-    if (message->data_size != sizeof(peer) ||
-        crypto_scalarmult_curve25519(message->data, key->curve.secret, peer) != 0)
+    result->size = SIZE_25519;
+    if (message->data_size != SIZE_25519 ||
+        crypto_scalarmult_curve25519(result->bytes, key->curve.secret, message->data) != 0)
         return KW_SMM_BAD_POINT;
-    return KW_SMM_OK;
+    return crypto_scalarmult_curve25519(result->twin, key->curve.secret, message->data) == 0
+               ? KW_SMM_OK
+               : KW_SMM_FAULT;
 }
 
 /* The lengths of a modulus and of its factors are no secret. */
@@ -168,22 +213,24 @@ static br_rsa_private_key private_rsa(const kw_smm_key *key)
 }
 
 /* In a decryption the result is secret. The public operation on it is constant-time too. */
-static kw_smm_status run_rsa(const kw_smm_key *key, uint8_t *block, size_t size)
+static kw_smm_status run_rsa(const kw_smm_key *key, const uint8_t *block, size_t size,
+                             kw_result *result)
 {
     br_rsa_private_key private = private_rsa(key);
     uint32_t exponent = __builtin_bswap32(key->exponent);
     br_rsa_public_key public = {tail(key->rsa.n, KW_SMM_RSA_SIZE, size), size, (uint8_t *)&exponent,
                                 sizeof(exponent)};
-    uint8_t input[KW_SMM_RSA_SIZE];
     uint8_t undone[KW_SMM_RSA_SIZE];
 
     if (memcmp(block, public.n, size) >= 0)
         return KW_SMM_BAD_REQUEST;
-    memcpy(input, block, size);
-    uint32_t done = br_rsa_i62_private(block, &private);
-    memcpy(undone, block, size);
+    result->size = size;
+    memcpy(result->bytes, block, size);
+    uint32_t done = br_rsa_i62_private(result->bytes, &private);
+    memcpy(result->twin, result->bytes, size);
+    memcpy(undone, result->bytes, size);
     done &= br_rsa_i62_public(undone, size, &public);
-    return done && memcmp(undone, input, size) == 0 ? KW_SMM_OK : KW_SMM_FAULT;
+    return done && memcmp(undone, block, size) == 0 ? KW_SMM_OK : KW_SMM_FAULT;
 }
 
 /* Odd and about half as long as the modulus, which is what bounds the work of an operation. */
@@ -200,6 +247,7 @@ static kw_smm_status accept_rsa(kw_smm_key *key)
 {
     size_t size = length_of(key->rsa.n, KW_SMM_RSA_SIZE);
     uint8_t block[KW_SMM_RSA_SIZE];
+    kw_result result;
 
     if (size < SHORTEST_MODULUS || key->rsa.n[KW_SMM_RSA_SIZE - 1] % 2 == 0 || key->exponent < 3 ||
         !is_half(key->rsa.p, size) || !is_half(key->rsa.q, size))
@@ -207,14 +255,15 @@ static kw_smm_status accept_rsa(kw_smm_key *key)
     if (!kw_vault_random(block, size))
         return KW_SMM_FAULT;
     block[0] = 0;
-    return run_rsa(key, block, size) == KW_SMM_OK ? KW_SMM_OK : KW_SMM_BAD_KEY;
+    return run_rsa(key, block, size, &result) == KW_SMM_OK ? KW_SMM_OK : KW_SMM_BAD_KEY;
 }
 
-static kw_smm_status raw_rsa(const kw_smm_key *key, kw_smm_message *message)
+static kw_smm_status raw_rsa(const kw_smm_key *key, const kw_smm_message *message,
+                             kw_result *result)
 {
     if (message->data_size != length_of(key->rsa.n, KW_SMM_RSA_SIZE))
         return KW_SMM_BAD_REQUEST;
-    return run_rsa(key, message->data, message->data_size);
+    return run_rsa(key, message->data, message->data_size, result);
 }
 
 const kw_algorithm *kw_algorithm_of(uint32_t type)

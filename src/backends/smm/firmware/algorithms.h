@@ -1,14 +1,22 @@
 /*
- * What the driver can do with each type of key, on BearSSL and libsodium. A signature is verified
- * before it is released: one wrong signature, from a flipped bit, can give the whole key away.
+ * What the driver can do with each type of key, on BearSSL and libsodium. Every result is verified
+ * or computed twice: one wrong result, from a flipped bit, can give the whole key away.
  */
 #ifndef KW_SMM_ALGORITHMS_H
 #define KW_SMM_ALGORITHMS_H
 
 #include "handler.h"
 
-/* Replaces the message's data with the result. After a failure the data must not be released. */
-typedef kw_smm_status kw_algorithm_step(const kw_smm_key *key, kw_smm_message *message);
+/* `twin` is a second computation of `bytes`, or a copy from before they were verified. */
+typedef struct kw_result {
+    size_t size;
+    uint8_t bytes[KW_SMM_RSA_SIZE];
+    uint8_t twin[KW_SMM_RSA_SIZE];
+} kw_result;
+
+/* The result may be released only if it equals its twin, and the key and message are unchanged. */
+typedef kw_smm_status kw_algorithm_step(const kw_smm_key *key, const kw_smm_message *message,
+                                        kw_result *result);
 
 typedef struct kw_algorithm {
     size_t secret_size; /* 0 if we do not generate such keys */

@@ -11,7 +11,10 @@
 #define GENERATION_TRIES 4
 
 static kw_smm_message message;
+/* The request as it came, which shows whether a bit of it has flipped since. */
+static kw_smm_message original;
 static kw_smm_key key;
+static kw_result result;
 static uint64_t interrupts;
 static uint64_t operations;
 
@@ -24,6 +27,12 @@ static void copy(volatile void *to, const volatile void *from, size_t size)
     __asm__ volatile("" : : : "memory");
 }
 
+static bool request_is_intact(void)
+{
+    return original.data_size <= KW_SMM_DATA_SIZE &&
+           memcmp(&message, &original, KW_SMM_HEAD_SIZE + original.data_size) == 0;
+}
+
 static kw_smm_status describe(void)
 {
     kw_smm_description description = {0};
@@ -34,12 +43,24 @@ static kw_smm_status describe(void)
     return status;
 }
 
-static kw_smm_status give_new_key(const kw_algorithm *algorithm)
+/* Takes the key from the message's data twice: once to seal it, and once to check the blob. */
+static kw_smm_status take_new_key(void)
 {
+    memcpy(&key, message.data, sizeof(key));
+
+    const kw_algorithm *algorithm = kw_algorithm_of(key.type);
+    kw_smm_status status = algorithm != NULL ? algorithm->accept(&key) : KW_SMM_BAD_REQUEST;
+    message.fresh = 1;
+    if (status == KW_SMM_OK)
+        status = kw_vault_seal(&key, &message);
+    if (status != KW_SMM_OK)
+        return status;
+    memcpy(&key, message.data, sizeof(key));
+    if (algorithm->accept(&key) != KW_SMM_OK || !kw_vault_confirm(&message, &key))
+        return KW_SMM_FAULT;
     memcpy(message.data, key.curve.point, algorithm->point_size);
     message.data_size = (uint32_t)algorithm->point_size;
-    message.fresh = 1;
-    return kw_vault_seal(&key, &message);
+    return KW_SMM_OK;
 }
 
 static kw_smm_status generate(void)
@@ -51,22 +72,15 @@ static kw_smm_status generate(void)
     key.type = message.type;
     /* A random P-256 scalar is out of range once in four billion times. */
     for (int i = 0; i < GENERATION_TRIES; i++) {
-        if (kw_vault_random(key.curve.secret, algorithm->secret_size) &&
-            algorithm->accept(&key) == KW_SMM_OK)
-            return give_new_key(algorithm);
+        if (!kw_vault_random(key.curve.secret, algorithm->secret_size))
+            break;
+        memcpy(message.data, &key, sizeof(key));
+
+        kw_smm_status status = take_new_key();
+        if (status != KW_SMM_BAD_KEY)
+            return status;
     }
     return KW_SMM_FAULT;
-}
-
-static kw_smm_status import(void)
-{
-    if (message.data_size != sizeof(key))
-        return KW_SMM_BAD_REQUEST;
-    memcpy(&key, message.data, sizeof(key));
-
-    const kw_algorithm *algorithm = kw_algorithm_of(key.type);
-    kw_smm_status status = algorithm != NULL ? algorithm->accept(&key) : KW_SMM_BAD_REQUEST;
-    return status == KW_SMM_OK ? give_new_key(algorithm) : status;
 }
 
 /* Only a fresh key: a sealed one must not get another binding. */
@@ -74,29 +88,48 @@ static kw_smm_status seal(void)
 {
     kw_smm_status status = message.fresh ? kw_vault_open(&message, &key) : KW_SMM_BAD_REQUEST;
 
+    if (status != KW_SMM_OK)
+        return status;
+    if (!kw_vault_confirm(&message, &key))
+        return KW_SMM_FAULT;
     message.fresh = 0;
     message.data_size = 0;
-    return status == KW_SMM_OK ? kw_vault_seal(&key, &message) : status;
+
+    bool sealed = kw_vault_seal(&key, &message) == KW_SMM_OK && kw_vault_confirm(&message, &key) &&
+                  memcmp(message.binding, original.binding, KW_SMM_BINDING_SIZE) == 0;
+    return sealed ? KW_SMM_OK : KW_SMM_FAULT;
+}
+
+/* The checks come last, so that they cover the whole computation. */
+static kw_smm_status compute(void)
+{
+    const kw_algorithm *algorithm = kw_algorithm_of(key.type);
+
+    if (algorithm == NULL)
+        return KW_SMM_FAULT;
+    kw_algorithm_step *step = message.operation == KW_SMM_SIGN     ? algorithm->sign
+                              : message.operation == KW_SMM_DERIVE ? algorithm->derive
+                                                                   : algorithm->rsa;
+    kw_smm_status status = step != NULL ? step(&key, &message, &result) : KW_SMM_BAD_REQUEST;
+    if (!kw_vault_confirm(&message, &key) || !request_is_intact())
+        return KW_SMM_FAULT;
+    if (status != KW_SMM_OK)
+        return status;
+    copy(message.data, result.bytes, result.size);
+    message.data_size = (uint32_t)result.size;
+    return memcmp(message.data, result.twin, result.size) == 0 ? KW_SMM_OK : KW_SMM_FAULT;
 }
 
 static kw_smm_status use_key(void)
 {
     kw_smm_status status = kw_vault_open(&message, &key);
 
-    if (status != KW_SMM_OK)
-        return status;
-    message.blob_size = 0;
-    if (message.operation == KW_SMM_OPEN) {
+    if (message.operation == KW_SMM_OPEN)
         message.data_size = 0;
-        return KW_SMM_OK;
-    }
-    const kw_algorithm *algorithm = kw_algorithm_of(key.type);
-    if (algorithm == NULL)
-        return KW_SMM_FAULT;
-    kw_algorithm_step *step = message.operation == KW_SMM_SIGN     ? algorithm->sign
-                              : message.operation == KW_SMM_DERIVE ? algorithm->derive
-                                                                   : algorithm->rsa;
-    return step != NULL ? step(&key, &message) : KW_SMM_BAD_REQUEST;
+    else if (status == KW_SMM_OK)
+        status = compute();
+    message.blob_size = 0;
+    return status;
 }
 
 static kw_smm_status dispatch(void)
@@ -108,7 +141,7 @@ static kw_smm_status dispatch(void)
     case KW_SMM_GENERATE:
         return generate();
     case KW_SMM_IMPORT:
-        return import();
+        return message.data_size == sizeof(key) ? take_new_key() : KW_SMM_BAD_REQUEST;
     case KW_SMM_SEAL:
         return seal();
     case KW_SMM_OPEN:
@@ -139,6 +172,7 @@ static unsigned answer(volatile kw_smm_message *slot)
     copy(&message, slot, KW_SMM_HEAD_SIZE);
     size_t size = message.data_size <= KW_SMM_DATA_SIZE ? message.data_size : KW_SMM_DATA_SIZE;
     copy(message.data, slot->data, size);
+    copy(&original, &message, KW_SMM_HEAD_SIZE + size);
     kw_vault_wipe((void *)slot, KW_SMM_HEAD_SIZE + size);
     if (message.data_size == size && message.blob_size <= KW_SMM_BLOB_SIZE)
         status = dispatch();
@@ -152,8 +186,10 @@ static unsigned answer(volatile kw_smm_message *slot)
 
     unsigned cost = cost_of_key();
     kw_vault_wipe(&key, sizeof(key));
-    /* No result is longer than an RSA block. */
-    kw_vault_wipe(&message, KW_SMM_HEAD_SIZE + (size > KW_SMM_RSA_SIZE ? size : KW_SMM_RSA_SIZE));
+    kw_vault_wipe(&result, sizeof(result));
+    kw_vault_wipe(&original, KW_SMM_HEAD_SIZE + size);
+    /* Nothing that we put in the data is longer than a key. */
+    kw_vault_wipe(&message, KW_SMM_HEAD_SIZE + (size > sizeof(key) ? size : sizeof(key)));
     return cost;
 }
 

@@ -183,12 +183,17 @@ static void remember(const uint8_t name[br_sha256_SIZE], size_t size, const kw_s
     entry->key = *key;
 }
 
+static bool is_blob_size(uint32_t size)
+{
+    return size == OVERHEAD + sizeof(kw_smm_key) || size == OVERHEAD + CURVE_KEY_SIZE;
+}
+
 kw_smm_status kw_vault_open(const kw_smm_message *message, kw_smm_key *key)
 {
     size_t size = (size_t)message->blob_size - OVERHEAD;
     uint8_t name[br_sha256_SIZE];
 
-    if (size != sizeof(*key) && size != CURVE_KEY_SIZE)
+    if (!is_blob_size(message->blob_size))
         return KW_SMM_BAD_BLOB;
     /* A fresh key may be an ephemeral one, which must not outlast its blob. */
     if (message->fresh)
@@ -201,4 +206,16 @@ kw_smm_status kw_vault_open(const kw_smm_message *message, kw_smm_key *key)
     if (status == KW_SMM_OK)
         remember(name, size, key);
     return status;
+}
+
+bool kw_vault_confirm(const kw_smm_message *message, const kw_smm_key *key)
+{
+    kw_smm_key sealed;
+    bool same = is_blob_size(message->blob_size) && decrypt(message, &sealed) == KW_SMM_OK &&
+                memcmp(&sealed, key, message->blob_size - OVERHEAD) == 0;
+
+    kw_vault_wipe(&sealed, sizeof(sealed));
+    if (!same)
+        kw_vault_wipe(vault.cache, sizeof(vault.cache));
+    return same;
 }

@@ -15,4 +15,8 @@ kw_smm_status kw_vault_describe(kw_smm_description *description);
 kw_smm_status kw_vault_seal(const kw_smm_key *key, kw_smm_message *message);
 kw_smm_status kw_vault_open(const kw_smm_message *message, kw_smm_key *key);
 
+/* Whether `key` is still what the blob holds. If not, the cache is emptied: it may be the source.
+ */
+bool kw_vault_confirm(const kw_smm_message *message, const kw_smm_key *key);
+
 #endif
