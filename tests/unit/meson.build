@@ -24,6 +24,7 @@ if with_smm
     'br_poly1305_ctmul_run',
     'br_rsa_i62_private',
     'br_rsa_i62_public',
+    'br_hkdf_produce',
     'br_sha256_out',
     'crypto_hash_sha512_final',
     'crypto_scalarmult_curve25519',

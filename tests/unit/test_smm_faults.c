@@ -29,6 +29,7 @@ typedef enum target {
     PUBLIC,
     RESULT,
     BUFFER,
+    FRESH, /* the flag that chooses the root */
     TARGETS
 } target;
 
@@ -103,6 +104,22 @@ __attribute__((no_sanitize("address"))) static void flip_a_copy(target what, uin
     }
 }
 
+/* Finds each copy of the request by its binding. */
+__attribute__((no_sanitize("address"))) static void flip_fresh(int place)
+{
+    const size_t back = offsetof(kw_smm_message, binding) - offsetof(kw_smm_message, fresh);
+
+    for (uint8_t *at = edata + back; place >= 0 && at + KW_SMM_BINDING_SIZE <= end; at += 4) {
+        size_t same = 0;
+        while (same < KW_SMM_BINDING_SIZE && at[same] == trial->seal.binding[same])
+            same++;
+        if (same == KW_SMM_BINDING_SIZE && place-- == 0) {
+            *(at - back) ^= 1;
+            trial->flipped = FRESH;
+        }
+    }
+}
+
 static void step(const void *buffer, size_t size)
 {
     if (trial == NULL || trial->stack_top == NULL || trial->steps_passed++ != trial->step)
@@ -114,6 +131,7 @@ static void step(const void *buffer, size_t size)
         flip_a_copy(what, edata, end, &place);
         flip_a_copy(what, __builtin_frame_address(0), trial->stack_top, &place);
     }
+    flip_fresh(place);
 }
 
 /* NOLINTBEGIN(*-reserved-identifier,cert-dcl*,*-macro-parentheses): the linker's names */
@@ -134,6 +152,17 @@ WRAP(void, br_sha256_out, (const br_sha256_context *context, void *hash))
 {
     __real_br_sha256_out(context, hash);
     step(hash, br_sha256_SIZE);
+}
+
+/* The first thing that sealing does is to derive a salt. */
+WRAP(size_t, br_hkdf_produce,
+     (br_hkdf_context * context, const void *info, size_t info_size, void *output, size_t size))
+{
+    size_t made = __real_br_hkdf_produce(context, info, info_size, output, size);
+
+    if (size == KW_SMM_SALT_SIZE)
+        step(output, size);
+    return made;
 }
 
 WRAP(void, br_poly1305_ctmul_run,
@@ -335,6 +364,7 @@ static void prepare(const use *how)
     trial->seal.operation = KW_SMM_SEAL;
     take_blob(&trial->seal, true);
     ck_assert(RAND_bytes(trial->seal.binding, KW_SMM_BINDING_SIZE) == 1);
+    memcpy(trial->import.binding, trial->seal.binding, KW_SMM_BINDING_SIZE);
     memcpy(trial->request.binding, trial->seal.binding, KW_SMM_BINDING_SIZE);
 
     const uint8_t *numbers = trial->import.data;
@@ -450,7 +480,8 @@ static void flip_everywhere(const kw_smm_message *request, void (*before)(void),
         trial->place = trial->flipped == TARGETS ? 0 : trial->place + 1;
         trial->step += trial->place == 0;
     } while (trial->place > 0 || trial->step < trial->steps_passed);
-    ck_assert(trial->caught[SECRET] > 0 && trial->caught[PUBLIC] > 0 && trial->caught[BUFFER] > 0);
+    ck_assert(trial->caught[SECRET] > 0 && trial->caught[PUBLIC] > 0 && trial->caught[BUFFER] > 0 &&
+              trial->caught[FRESH] > 0);
 }
 
 START_TEST(no_flipped_bit_lets_a_wrong_or_related_result_out)

@@ -129,7 +129,10 @@ kw_status kw_smm_take_result(const EVP_PKEY *public, const kw_key_type *type,
                              kw_buffer *result)
 {
     size_t size = reply->data_size;
+    bool is_pair = type->family != KW_FAMILY_RSA && request->operation == KW_SIGN;
 
+    if (size != (is_pair ? 2 : 1) * size_of(public))
+        return kw_fail(KW_ERROR_INTERNAL, "the SMM driver's result is not the size of the key");
     if (type->family == KW_FAMILY_EC && request->operation == KW_SIGN)
         return kw_numbers_to_signature((kw_span){reply->data, size / 2},
                                        (kw_span){reply->data + size / 2, size / 2}, result);
@@ -137,9 +140,6 @@ kw_status kw_smm_take_result(const EVP_PKEY *public, const kw_key_type *type,
         kw_buffer_append(result, (kw_span){reply->data, size});
         return kw_buffer_status(result);
     }
-    if (size != size_of(public))
-        return kw_fail(KW_ERROR_INTERNAL, "the SMM driver's result is not the size of the key");
-
     kw_rsa_block block = {.size = size};
     memcpy(block.bytes, reply->data, size);
     kw_status status = kw_raw_rsa_finish(public, request, &block, result);

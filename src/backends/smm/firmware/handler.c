@@ -56,8 +56,9 @@ static kw_smm_status take_new_key(void)
     if (status != KW_SMM_OK)
         return status;
     memcpy(&key, message.data, sizeof(key));
-    if (algorithm->accept(&key) != KW_SMM_OK || !kw_vault_confirm(&message, &key))
+    if (algorithm->accept(&key) != KW_SMM_OK || !kw_vault_confirm(&message, &key) || !message.fresh)
         return KW_SMM_FAULT;
+    kw_vault_wipe(message.data, sizeof(key));
     memcpy(message.data, key.curve.point, algorithm->point_size);
     message.data_size = (uint32_t)algorithm->point_size;
     return KW_SMM_OK;
@@ -96,6 +97,7 @@ static kw_smm_status seal(void)
     message.data_size = 0;
 
     bool sealed = kw_vault_seal(&key, &message) == KW_SMM_OK && kw_vault_confirm(&message, &key) &&
+                  !message.fresh &&
                   memcmp(message.binding, original.binding, KW_SMM_BINDING_SIZE) == 0;
     return sealed ? KW_SMM_OK : KW_SMM_FAULT;
 }
@@ -111,7 +113,8 @@ static kw_smm_status compute(void)
                               : message.operation == KW_SMM_DERIVE ? algorithm->derive
                                                                    : algorithm->rsa;
     kw_smm_status status = step != NULL ? step(&key, &message, &result) : KW_SMM_BAD_REQUEST;
-    if (!kw_vault_confirm(&message, &key) || !request_is_intact())
+    if (!kw_vault_confirm(&message, &key) || !request_is_intact() ||
+        result.size > sizeof(result.bytes))
         return KW_SMM_FAULT;
     if (status != KW_SMM_OK)
         return status;
