@@ -105,7 +105,7 @@ static void allow_tpm(filter *self, const char *tcti)
     }
 }
 
-/* No new process, program, code or network connection, and no file but a log can be written. */
+/* docs/keyd.md says what this rules out, and what it does not. */
 static void build(filter *self, const kw_settings *settings)
 {
     const char *backend = kw_settings_get(settings, KW_SETTING_BACKEND);

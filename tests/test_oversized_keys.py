@@ -1,5 +1,6 @@
 """A key with an oversized number is refused before anything computes with it."""
 
+import dataclasses
 import os
 import random
 import resource
@@ -71,7 +72,23 @@ def raw_key(algorithm, number):
     return pkcs8(algorithm, b"", octets(bytes(number.bit_length() // 8)))
 
 
+def curve_of_our_own(field, cofactor=1, point=b"\x04\x02\x05"):
+    """A curve that is spelt out, on which OpenSSL computes while it merely reads the key."""
+    numbers = [der.sequence(octets(b"\x01"), octets(b"\x03")), octets(point)]
+    return der.sequence(der.integer(1), field, *numbers, *map(der.integer, [7, cofactor]))
+
+
+def prime_field(prime):
+    return der.sequence(oid("2a8648ce3d0101"), der.integer(prime))
+
+
+def own_curve_key(curve, inside):
+    fields = [der.integer(1), octets(b"\x05"), *([der.element(0xA0, curve)] if inside else [])]
+    return pkcs8(EC, oid(CURVES["p256"]) if inside else curve, der.sequence(*fields))
+
+
 LONG = "longer than"
+UNNAMED = "unnamed-curve keys are not supported"
 # For each part, how to make a key with that number in it, and what the refusal says.
 PARTS = {
     "rsa n": (lambda x: pkcs8(RSA, NULL, pkcs1(n=x << 8192 | 1)), "not supported"),
@@ -85,6 +102,15 @@ PARTS = {
     },
     "rsa-pss p": (lambda x: pkcs8(RSA_PSS, b"", pkcs1(p=x)), LONG),
     **{f"{curve} scalar": (lambda x, curve=curve: ec_key(curve, x), LONG) for curve in CURVES},
+    **{
+        f"cofactor {place}": (
+            lambda x, inside=inside: own_curve_key(
+                curve_of_our_own(prime_field((1 << 521) - 1), x << 8192), inside
+            ),
+            UNNAMED,
+        )
+        for inside, place in enumerate(["before the key", "inside the key"])
+    },
     "ed25519 seed": (lambda x: raw_key(ED25519, x), "not valid"),
     "x25519 scalar": (lambda x: raw_key(X25519, x), "not valid"),
     "dsa group": (lambda x: group_key(DSA, 3, x), "DSA keys are not supported"),
@@ -133,6 +159,31 @@ def test_primes_that_fit_but_are_not_the_factors_are_refused_without_testing_the
     key = pkcs8(RSA, NULL, pkcs1(n=hard_number(8000), p=prime, q=prime))
     with Client(ipc_site.socket) as client:
         check_keyd_refuses(ipc_site, client, key, "do not agree")
+
+
+def test_a_curve_on_which_points_are_slow_to_read_is_refused_unread(ipc_site):
+    basis = der.sequence(der.integer(571), oid("2a8648ce3d01020302"), der.integer(5))
+    binary = der.sequence(oid("2a8648ce3d0102"), basis)
+    key_file = der.KeyFile.read(ipc_site.genkey("p256"))
+    with Client(ipc_site.socket) as client:
+        # A square root modulo k * 2^n + 1 takes n^2 steps.
+        for field in (binary, prime_field((1 << 640) * 1001 + 1)):
+            curve = curve_of_our_own(field, point=b"\x02" + bytes(81) + b"\x02")
+            check_keyd_refuses(ipc_site, client, own_curve_key(curve, False), UNNAMED)
+            point = der.element(der.BIT_STRING, b"\x00\x02" + bytes(82))
+            public_key = der.sequence(der.sequence(oid(EC), curve), point)
+            altered = dataclasses.replace(key_file, public_key=public_key).der()
+            assert "names no curve" in client.call("load", handle=1, data=altered)["reason"]
+
+
+@pytest.mark.parametrize("curve", ["P-256", "P-384", "P-521"])
+@pytest.mark.parametrize("form", [[], ["-traditional"]])
+def test_a_supported_curve_may_be_spelt_out(site, curve, form):
+    options = ["-pkeyopt", f"group:{curve}", "-pkeyopt", "ec_param_enc:explicit"]
+    made = run("openssl", "genpkey", "-algorithm", "EC", *options).stdout
+    source = site.folder / "ordinary.pem"
+    run("openssl", "pkey", *form, "-out", source, input=made)
+    assert f"p{curve[2:]}" in site.keyward("show", site.import_key(source)).stdout
 
 
 def children_seconds():

@@ -91,6 +91,20 @@ static const char *read_common(kw_span der, int *curve, kw_span *point)
     return algorithm.size == 0 ? name : NULL;
 }
 
+/* OpenSSL would compute on a curve that is spelt out, for as long as its author liked. */
+static bool names_its_algorithm(kw_span der)
+{
+    kw_span fields;
+    kw_span algorithm;
+
+    if (!kw_der_read(&der, V_ASN1_SEQUENCE, &fields) ||
+        !kw_der_read(&fields, V_ASN1_SEQUENCE, &algorithm))
+        return false;
+    /* What must come next is the curve's name, or for any other key the algorithm's. */
+    read_object(&algorithm, NID_X9_62_id_ecPublicKey);
+    return kw_der_read(&algorithm, V_ASN1_OBJECT, &fields);
+}
+
 kw_status kw_crypto_decode_public(kw_span der, EVP_PKEY **key)
 {
     const uint8_t *cursor = der.data;
@@ -101,7 +115,10 @@ kw_status kw_crypto_decode_public(kw_span der, EVP_PKEY **key)
     *key = NULL;
     if (algorithm != NULL && kw_numbers_to_point_key(algorithm, curve, point, key) == KW_OK)
         return KW_OK;
-    if (algorithm == NULL && der.size > 0 && der.size <= INT_MAX)
+    if (!names_its_algorithm(der))
+        return kw_fail(KW_ERROR_INVALID,
+                       "the public key is invalid: it names no curve or algorithm");
+    if (algorithm == NULL)
         *key = d2i_PUBKEY_ex(NULL, &cursor, (long)der.size, context, NULL);
     if (*key != NULL && cursor == der.data + der.size)
         return KW_OK;

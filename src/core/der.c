@@ -43,6 +43,21 @@ bool kw_der_read_whole(kw_span *input, int tag, kw_span *element)
     return true;
 }
 
+bool kw_der_read_optional(kw_span *input, int *tag, kw_span *contents)
+{
+    const uint8_t *cursor = input->data;
+    long size = 0;
+    int class = 0;
+
+    if (input->size == 0 || input->size > INT_MAX ||
+        ASN1_get_object(&cursor, &size, tag, &class, (long)input->size) != V_ASN1_CONSTRUCTED ||
+        class != V_ASN1_CONTEXT_SPECIFIC)
+        return false;
+    *contents = (kw_span){cursor, (size_t)size};
+    *input = (kw_span){cursor + size, input->size - (size_t)(cursor + size - input->data)};
+    return true;
+}
+
 bool kw_der_read_name(kw_span *input, char *name, size_t capacity)
 {
     kw_span text;

@@ -9,6 +9,7 @@
 /* Each reader takes one element off the front of `input`, or returns false. Tags are V_ASN1_*. */
 bool kw_der_read(kw_span *input, int tag, kw_span *contents);
 bool kw_der_read_whole(kw_span *input, int tag, kw_span *element);
+bool kw_der_read_optional(kw_span *input, int *tag, kw_span *contents); /* such as [0] */
 bool kw_der_read_name(kw_span *input, char *name, size_t capacity);
 
 void kw_der_write(kw_buffer *output, int tag, kw_span contents);

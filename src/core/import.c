@@ -1,6 +1,7 @@
 #include "core/import.h"
 
 #include "core/crypto.h"
+#include "core/der.h"
 #include "core/key_type.h"
 
 #include <openssl/core_names.h>
@@ -11,6 +12,9 @@
 #define SIZE_LIMIT 16384
 /* As many as OpenSSL has names for. It refuses more than five by their count. */
 #define MOST_PRIMES 10
+/* P-521's are the longest. Some writers put zeros before a scalar. */
+#define LONGEST_CURVE 512
+#define LONGEST_SCALAR 72
 
 static kw_status check_size(size_t size)
 {
@@ -19,6 +23,75 @@ static kw_status check_size(size_t size)
                        "the input has %zu bytes, and no supported key has more than %d", size,
                        SIZE_LIMIT);
     return KW_OK;
+}
+
+static kw_status not_pkcs8(void)
+{
+    return kw_fail(KW_ERROR_INVALID, "the private key is not valid PKCS#8");
+}
+
+static kw_status scalar_too_long(void)
+{
+    return kw_fail(KW_ERROR_INVALID,
+                   "the EC key is damaged: its private number is longer than its curve");
+}
+
+/*
+ * A curve that is spelt out may yet be one of ours. Those lie over primes that are 3 modulo 4,
+ * where a square root is quick.
+ */
+static kw_status check_curve(kw_span der)
+{
+    kw_span fields;
+    kw_span field;
+    kw_span value;
+
+    if (kw_der_read(&der, V_ASN1_OBJECT, &value) ||
+        (der.size <= LONGEST_CURVE && kw_der_read(&der, V_ASN1_SEQUENCE, &fields) &&
+         kw_der_read(&fields, V_ASN1_INTEGER, &value) &&
+         kw_der_read(&fields, V_ASN1_SEQUENCE, &field) &&
+         kw_der_read(&field, V_ASN1_OBJECT, &value) &&
+         kw_der_read(&field, V_ASN1_INTEGER, &value) && value.size > 0 &&
+         value.data[value.size - 1] % 4 == 3))
+        return KW_OK;
+    return kw_key_type_check_algorithm("unnamed-curve");
+}
+
+/* Decoding SEC1 may multiply by the scalar, on the key's own curve. KW_ERROR_DAMAGED if not SEC1.
+ */
+static kw_status check_sec1(kw_span der)
+{
+    kw_span fields;
+    kw_span value;
+    int tag = 0;
+
+    if (!kw_der_read(&der, V_ASN1_SEQUENCE, &fields) ||
+        !kw_der_read(&fields, V_ASN1_INTEGER, &value) ||
+        !kw_der_read(&fields, V_ASN1_OCTET_STRING, &value))
+        return kw_fail(KW_ERROR_DAMAGED, "it is not a private key");
+    kw_status status = value.size <= LONGEST_SCALAR ? KW_OK : scalar_too_long();
+    while (status == KW_OK && kw_der_read_optional(&fields, &tag, &value))
+        status = tag == 0 ? check_curve(value) : KW_OK;
+    return status != KW_OK || fields.size == 0 ? status : not_pkcs8();
+}
+
+static kw_status check_ec(const PKCS8_PRIV_KEY_INFO *info)
+{
+    const X509_ALGOR *algorithm = NULL;
+    const uint8_t *key = NULL;
+    const void *curve = NULL;
+    int size = 0;
+    int form = 0;
+
+    PKCS8_pkey_get0(NULL, &key, &size, &algorithm, info);
+    X509_ALGOR_get0(NULL, &form, &curve, algorithm);
+    kw_status status = form == V_ASN1_SEQUENCE
+                           ? check_curve((kw_span){ASN1_STRING_get0_data(curve),
+                                                   (size_t)ASN1_STRING_length(curve)})
+                           : KW_OK;
+    if (status == KW_OK)
+        status = check_sec1((kw_span){key, (size_t)size});
+    return status == KW_ERROR_DAMAGED ? not_pkcs8() : status;
 }
 
 /* Merely decoding a DSA or DH key raises one of its numbers to the power of another. */
@@ -33,7 +106,8 @@ static kw_status check_algorithm(const PKCS8_PRIV_KEY_INFO *info)
     kw_status status =
         kw_key_type_check_algorithm(manager != NULL ? EVP_KEYMGMT_get0_name(manager) : name);
     EVP_KEYMGMT_free(manager);
-    return status;
+    return status == KW_OK && OBJ_obj2nid(object) == NID_X9_62_id_ecPublicKey ? check_ec(info)
+                                                                              : status;
 }
 
 /* NULL if the key has no such part. A `place` from 1 on is part of the name. */
@@ -112,10 +186,7 @@ static kw_status check_scalar(const EVP_PKEY *key, int bits)
 {
     int length = length_of(key, OSSL_PKEY_PARAM_PRIV_KEY, 0);
 
-    if (length < 0 || length > bits)
-        return kw_fail(KW_ERROR_INVALID,
-                       "the EC key is damaged: its private number is longer than its curve");
-    return KW_OK;
+    return length >= 0 && length <= bits ? KW_OK : scalar_too_long();
 }
 
 /* The other types have parts of one size, which decoding has checked. Frees a key that it refuses.
@@ -134,11 +205,6 @@ static kw_status check_parts(EVP_PKEY **key)
         *key = NULL;
     }
     return status;
-}
-
-static kw_status not_pkcs8(void)
-{
-    return kw_fail(KW_ERROR_INVALID, "the private key is not valid PKCS#8");
 }
 
 kw_status kw_import_decode_info(const PKCS8_PRIV_KEY_INFO *info, EVP_PKEY **key)
@@ -172,8 +238,16 @@ kw_status kw_import_decode(kw_span pkcs8, EVP_PKEY **key)
 kw_status kw_import_decode_traditional(kw_span der, EVP_PKEY **key)
 {
     kw_status status = check_size(der.size);
+    kw_span rest = der;
+    kw_span fields;
+    kw_span number;
 
     *key = NULL;
+    /* PKCS#1 has a number where SEC1 has its scalar. */
+    if (status == KW_OK && !(kw_der_read(&rest, V_ASN1_SEQUENCE, &fields) &&
+                             kw_der_read(&fields, V_ASN1_INTEGER, &number) &&
+                             kw_der_read(&fields, V_ASN1_INTEGER, &number)))
+        status = check_sec1(der);
     if (status != KW_OK)
         return status;
     OSSL_DECODER_CTX *decoder =

@@ -2,8 +2,6 @@
 
 #include "core/der.h"
 
-#include <limits.h>
-
 /* 2.23.133.10.1, whose children are the kinds of TPM key file. */
 #define FAMILY 0x67, 0x81, 0x05, 0x0a, 0x01
 #define LOADABLE 3
@@ -30,22 +28,6 @@ bool kw_tss2_is_der(kw_span der)
     return read_type(der, &type, &fields);
 }
 
-/* Takes a field such as [0] off the front, if there is one. */
-static bool read_optional(kw_span *fields, int *tag)
-{
-    const uint8_t *cursor = fields->data;
-    long size = 0;
-    int class = 0;
-
-    if (fields->size == 0 || fields->size > INT_MAX ||
-        ASN1_get_object(&cursor, &size, tag, &class, (long)fields->size) != V_ASN1_CONSTRUCTED ||
-        class != V_ASN1_CONTEXT_SPECIFIC)
-        return false;
-    fields->size -= (size_t)(cursor + size - fields->data);
-    fields->data = cursor + size;
-    return true;
-}
-
 /* Some writers make a persistent handle negative. Its low 32 bits are the same either way. */
 static bool read_parent(kw_span *fields, uint32_t *parent)
 {
@@ -65,6 +47,7 @@ kw_status kw_tss2_read(kw_span der, kw_tpm_slot *contents)
 {
     kw_span type;
     kw_span fields;
+    kw_span skipped;
     int tag = 0;
 
     *contents = (kw_tpm_slot){0};
@@ -73,7 +56,7 @@ kw_status kw_tss2_read(kw_span der, kw_tpm_slot *contents)
     if (type.data[type.size - 1] != LOADABLE)
         return kw_fail(KW_ERROR_UNSUPPORTED,
                        "the TSS2 file holds sealed data or an importable key, not a loadable key");
-    while (read_optional(&fields, &tag)) {
+    while (kw_der_read_optional(&fields, &tag, &skipped)) {
         if (tag != FIELD_EMPTY_AUTH && tag != FIELD_DESCRIPTION)
             return kw_fail(KW_ERROR_UNSUPPORTED,
                            "the TSS2 key has a policy or an RSA parent (field %d), which Keyward "
