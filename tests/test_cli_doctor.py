@@ -13,6 +13,8 @@ from harness.site import Site, set_setting
 from harness.tls import self_signed
 from test_cli_support import damage_slot, genroot, pem_body, snapshot
 
+pytestmark = pytest.mark.quick
+
 WORKER = "www-data"
 
 

@@ -9,6 +9,8 @@ from harness.product import BUILD, KEYWARD, MODULE, PREFIX, require, run
 from harness.site import Site
 from test_cli_support import mode, names, snapshot
 
+pytestmark = pytest.mark.quick
+
 CONFIGS = ["openssl.cnf", "all-keys.cnf", "keyd.conf"]
 ROOTS = ["inproc.root", "keyd.root"]
 

@@ -20,6 +20,8 @@ from test_cli_support import (
     write_slots,
 )
 
+pytestmark = pytest.mark.quick
+
 GENKEY = ["genkey", "--type", "p256"]
 
 

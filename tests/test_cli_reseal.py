@@ -21,6 +21,8 @@ from test_cli_support import (
     write_slots,
 )
 
+pytestmark = pytest.mark.quick
+
 ACL = "system.posix_acl_access"
 # The kernel's form of user::rw-, user:1:r--, group::---, mask::r--, other::---.
 ONE_MORE_READER = struct.pack("<I", 2) + b"".join(

@@ -4,6 +4,8 @@ import pytest
 from harness.product import KEYWARD, run
 from test_cli_support import genroot, names, show
 
+pytestmark = pytest.mark.quick
+
 COMMANDS = ["init", "genroot", "genkey", "import", "reseal", "show", "doctor", "stats", "to-tss2"]
 
 

@@ -11,6 +11,8 @@ from harness.conformance_tasks import sign_task
 from harness.holders import each_pairing, holds
 from harness.site import PAIRINGS
 
+pytestmark = pytest.mark.quick
+
 KEY = "p256"
 
 # For damage that is found before any holder is asked.

@@ -12,6 +12,8 @@ from harness import conformance_der as der
 from harness.product import FIXTURES
 from harness.site import set_setting
 
+pytestmark = pytest.mark.quick
+
 FORMAT_1 = FIXTURES / "format-1"
 TYPES = ["p256", "p384", "p521", "rsa2048", "ed25519", "x25519"]
 

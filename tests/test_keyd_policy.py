@@ -27,6 +27,8 @@ from harness.tpm_site import check_signs, signing_error
 from harness.tpm_slot import TpmSlot
 from harness.wire import Client
 
+pytestmark = pytest.mark.quick
+
 ALLOW = "www-data, mail, nobody"
 POLICY = ["--users", "www-data,@mail", "--usage", "sign"]
 SHOWN = {"users": ["www-data", "@mail"], "usage": ["sign"]}

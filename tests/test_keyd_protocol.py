@@ -12,6 +12,8 @@ from harness import wire
 from harness.product import wait_until
 from harness.wire import Client, der_of
 
+pytestmark = pytest.mark.quick
+
 
 def public_key(der):
     return serialization.load_der_public_key(der)

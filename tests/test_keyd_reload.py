@@ -17,6 +17,8 @@ from harness.keyd_operator import (
 from harness.tpm_site import check_signs, signing_error
 from harness.wire import Client
 
+pytestmark = pytest.mark.quick
+
 
 def revocations(site, *lines):
     path = site.folder / "revoked"

@@ -7,6 +7,8 @@ from harness.conformance_keys import known_key
 from harness.site import Site
 from harness.wire import Client, der_of
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("pairing", ["ipc", "ipc+tpm"])
 def test_a_holder_without_implicit_rejection_refuses_good_and_bad_padding_alike(pairing):

@@ -2,7 +2,10 @@
 
 import re
 
+import pytest
 from harness.product import REPOSITORY
+
+pytestmark = pytest.mark.quick
 
 
 def rules():

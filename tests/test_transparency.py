@@ -11,6 +11,8 @@ from harness.conformance_tasks import tasks_for
 from harness.product import run
 from harness.site import Site
 
+pytestmark = pytest.mark.quick
+
 ORDINARY_KEYS = ["p256", "secp256k1", "rsa1024", "rsa2048", "ed25519", "ed448", "x25519"]
 GENERATIONS = [
     "with text group P-256; generate EC",

@@ -22,7 +22,11 @@ int main(void)
     add_round_trip_tests(tests);
     add_spin_tests(tests);
 #ifdef KW_WITH_SMM
-    add_smm_fault_tests(tests);
+    TCase *slow = tcase_create("slow");
+    tcase_set_tags(slow, "slow");
+    tcase_set_timeout(slow, 120);
+    add_smm_fault_tests(slow);
+    suite_add_tcase(suite, slow);
     add_smm_handler_tests(tests);
 #endif
     suite_add_tcase(suite, tests);
