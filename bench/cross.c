@@ -9,7 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-/* Messages of docs/protocol.md, in octal. */
+/* Messages of docs/reference/protocol.md, in octal. */
 static const char hello[] = "\0\0\0\043\243\142op\145hello\156oldest_version\1\147version\1";
 static const char ping[] = "\0\0\0\011\241\142op\144ping";
 static const char ok[] = "\142op\142ok";

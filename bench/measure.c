@@ -1,6 +1,6 @@
 #include "measure.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 #include <inttypes.h>
 #include <stdio.h>

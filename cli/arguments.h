@@ -2,7 +2,7 @@
 #ifndef KW_CLI_ARGUMENTS_H
 #define KW_CLI_ARGUMENTS_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 typedef enum kw_option {
     KW_OPTION_ADD,

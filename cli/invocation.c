@@ -1,7 +1,7 @@
-#include "context.h"
+#include "invocation.h"
 
-#include "core/config.h"
-#include "path.h"
+#include "core/config/config.h"
+#include "files/path.h"
 
 #include <openssl/crypto.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* The settings, read when first needed: several commands work with no config at all. */
-#ifndef KW_CLI_CONTEXT_H
-#define KW_CLI_CONTEXT_H
+#ifndef KW_CLI_INVOCATION_H
+#define KW_CLI_INVOCATION_H
 
-#include "core/settings.h"
+#include "core/config/settings.h"
 
 #include <limits.h>
 

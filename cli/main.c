@@ -1,7 +1,7 @@
 /* The keyward command: prepares the process, picks a command, and sets the exit status. */
-#include "command.h"
+#include "commands/command.h"
 
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
 #include <fcntl.h>
 #include <openssl/crypto.h>

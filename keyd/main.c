@@ -1,14 +1,14 @@
 /* keyd: holds private keys for other processes. */
-#include "confine.h"
-#include "listener.h"
-#include "memory.h"
-#include "metrics.h"
-#include "private.h"
-#include "server.h"
-#include "systemd.h"
+#include "reporting/metrics.h"
+#include "sandbox/confine.h"
+#include "sandbox/memory.h"
+#include "server/listener.h"
+#include "server/private.h"
+#include "server/server.h"
+#include "server/systemd.h"
 
-#include "core/config.h"
-#include "core/crypto.h"
+#include "core/config/config.h"
+#include "core/crypto/encoding.h"
 #include "protocol/address.h"
 
 #include <getopt.h>

@@ -1,4 +1,4 @@
-"""Stored formats: old files keep opening, and docs/formats.md is enough to read them."""
+"""Stored formats: old files keep opening, and docs/reference/formats.md is enough to read them."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Signed images: the format of docs/images.md, and what verifying refuses."""
+"""Signed images: the format of docs/reference/images.md, and what verifying refuses."""
 
 import json
 import os

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.quick
 
 def rules():
     """Each row of the table of rules, as the rule and the tests that it names."""
-    page = (REPOSITORY / "docs/threat-model.md").read_text()
+    page = (REPOSITORY / "docs/internals/threat-model.md").read_text()
     section = page.partition("## What the protection rests on\n")[2].partition("\n## ")[0]
     rows = re.findall(r"(?m)^\| (.*) \|(.*)\|$", section)[1:]
     assert len(rows) == section.count("\n|") - 2 > 0

@@ -1,6 +1,6 @@
 #include "disk.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 #include <fcntl.h>
 #include <openssl/x509.h>

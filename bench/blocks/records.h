@@ -1,8 +1,8 @@
 /*
  * Three ways to protect blocks on a disk that is not trusted, after Freeman and Miller.
- * docs/blocks.md describes them. These records pass between the host and the disk as they lie in
- * memory: both are one program. Here and in the rest of this folder, a failure of the machine ends
- * the process.
+ * docs/performance/blocks.md describes them. These records pass between the host and the disk as
+ * they lie in memory: both are one program. Here and in the rest of this folder, a failure of the
+ * machine ends the process.
  */
 #ifndef KW_BLOCKS_RECORDS_H
 #define KW_BLOCKS_RECORDS_H

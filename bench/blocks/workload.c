@@ -7,7 +7,7 @@
 #include "../measure.h"
 #include "host.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 #include <stdio.h>
 #include <string.h>

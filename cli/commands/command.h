@@ -1,9 +1,9 @@
 /* A command is a file that defines one of these, and a row of the table in main.c. */
-#ifndef KW_CLI_COMMAND_H
-#define KW_CLI_COMMAND_H
+#ifndef KW_CLI_COMMANDS_COMMAND_H
+#define KW_CLI_COMMANDS_COMMAND_H
 
 #include "arguments.h"
-#include "context.h"
+#include "invocation.h"
 
 typedef struct kw_command {
     const char *name;

@@ -1,6 +1,6 @@
-#include "command.h"
+#include "commands/command.h"
 
-#include "doctor.h"
+#include "doctor/doctor.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
-#include "command.h"
+#include "commands/command.h"
 
-#include "report.h"
-#include "slots.h"
+#include "keys/slots.h"
+#include "print/report.h"
 
 #include <stdio.h>
 

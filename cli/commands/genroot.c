@@ -1,7 +1,7 @@
-#include "command.h"
+#include "commands/command.h"
 
-#include "new_root.h"
-#include "print.h"
+#include "print/print.h"
+#include "site/new_root.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,11 +1,11 @@
-#include "command.h"
+#include "commands/command.h"
 
-#include "core/file.h"
-#include "core/tss2.h"
-#include "input.h"
-#include "passphrase.h"
-#include "report.h"
-#include "slots.h"
+#include "core/base/file.h"
+#include "core/keyfile/tss2.h"
+#include "keys/input.h"
+#include "keys/passphrase.h"
+#include "keys/slots.h"
+#include "print/report.h"
 
 #include <stdio.h>
 #include <string.h>

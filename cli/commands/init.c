@@ -1,13 +1,13 @@
-#include "command.h"
+#include "commands/command.h"
 
 #include "backends/backend.h"
-#include "config_text.h"
-#include "core/file.h"
-#include "core/root.h"
-#include "core/user.h"
-#include "new_root.h"
-#include "path.h"
-#include "print.h"
+#include "core/base/file.h"
+#include "core/base/user.h"
+#include "core/keyfile/root.h"
+#include "files/path.h"
+#include "print/print.h"
+#include "site/config_text.h"
+#include "site/new_root.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,14 +1,14 @@
-#include "command.h"
+#include "commands/command.h"
 
-#include "core/file.h"
-#include "core/pem.h"
-#include "core/root.h"
-#include "edit.h"
-#include "input.h"
-#include "print.h"
-#include "proof.h"
-#include "report.h"
-#include "slots.h"
+#include "core/base/file.h"
+#include "core/base/pem.h"
+#include "core/keyfile/root.h"
+#include "files/edit.h"
+#include "keys/input.h"
+#include "keys/proof.h"
+#include "keys/slots.h"
+#include "print/print.h"
+#include "print/report.h"
 
 #include <stdio.h>
 #include <string.h>

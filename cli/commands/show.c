@@ -1,8 +1,8 @@
-#include "command.h"
+#include "commands/command.h"
 
-#include "core/file.h"
-#include "input.h"
-#include "report.h"
+#include "core/base/file.h"
+#include "keys/input.h"
+#include "print/report.h"
 
 static kw_status run(const kw_arguments *arguments, kw_context *context)
 {

@@ -1,7 +1,7 @@
-#include "command.h"
+#include "commands/command.h"
 
 #include "backends/backend.h"
-#include "print.h"
+#include "print/print.h"
 
 #include <inttypes.h>
 #include <stdio.h>

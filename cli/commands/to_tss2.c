@@ -1,10 +1,10 @@
-#include "command.h"
+#include "commands/command.h"
 
-#include "core/file.h"
-#include "core/pem.h"
-#include "core/tss2.h"
-#include "input.h"
-#include "output.h"
+#include "core/base/file.h"
+#include "core/base/pem.h"
+#include "core/keyfile/tss2.h"
+#include "files/output.h"
+#include "keys/input.h"
 
 #include <stdio.h>
 #include <string.h>

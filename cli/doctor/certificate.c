@@ -1,9 +1,9 @@
 /* Whether a certificate belongs to the key. */
-#include "doctor.h"
+#include "doctor/doctor.h"
 
-#include "core/crypto.h"
-#include "core/file.h"
-#include "core/pem.h"
+#include "core/base/file.h"
+#include "core/base/pem.h"
+#include "core/crypto/encoding.h"
 
 #include <openssl/err.h>
 #include <openssl/x509.h>

@@ -1,9 +1,9 @@
 /* What the config says, and what an application gets from it. */
-#include "doctor.h"
+#include "doctor/doctor.h"
 
-#include "core/config.h"
-#include "core/layout.h"
-#include "path.h"
+#include "core/config/config.h"
+#include "core/config/layout.h"
+#include "files/path.h"
 
 #include <ctype.h>
 #include <openssl/core_names.h>

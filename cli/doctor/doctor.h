@@ -2,8 +2,8 @@
 #ifndef KW_CLI_DOCTOR_H
 #define KW_CLI_DOCTOR_H
 
-#include "findings.h"
-#include "holders.h"
+#include "doctor/findings.h"
+#include "keys/holders.h"
 
 typedef struct kw_doctor {
     kw_findings findings;

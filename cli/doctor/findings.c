@@ -1,4 +1,4 @@
-#include "findings.h"
+#include "doctor/findings.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 /* The lines of `keyward doctor`'s report, on standard output. */
-#ifndef KW_CLI_FINDINGS_H
-#define KW_CLI_FINDINGS_H
+#ifndef KW_CLI_DOCTOR_FINDINGS_H
+#define KW_CLI_DOCTOR_FINDINGS_H
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 typedef struct kw_findings {
     unsigned faults;

@@ -1,9 +1,9 @@
 /* Whether the holder answers, and where its files may be. */
-#include "doctor.h"
+#include "doctor/doctor.h"
 
-#include "core/config.h"
-#include "path.h"
-#include "site.h"
+#include "core/config/config.h"
+#include "files/path.h"
+#include "site/site.h"
 
 #include <dirent.h>
 #include <fnmatch.h>

@@ -1,9 +1,9 @@
 /* Whether FILE is a Keyward key that works here. */
-#include "doctor.h"
+#include "doctor/doctor.h"
 
-#include "core/file.h"
-#include "input.h"
-#include "proof.h"
+#include "core/base/file.h"
+#include "keys/input.h"
+#include "keys/proof.h"
 
 #include <openssl/err.h>
 #include <openssl/pem.h>

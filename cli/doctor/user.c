@@ -2,11 +2,11 @@
  * What the application's user can and cannot do. As in nginx, a master reads the config and the
  * key file and opens the backend, and a forked worker changes user and goes on with those.
  */
-#include "doctor.h"
+#include "doctor/doctor.h"
 
-#include "core/root.h"
-#include "core/user.h"
-#include "proof.h"
+#include "core/base/user.h"
+#include "core/keyfile/root.h"
+#include "keys/proof.h"
 
 #include <errno.h>
 #include <grp.h>

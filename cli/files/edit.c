@@ -1,8 +1,8 @@
-#include "edit.h"
+#include "files/edit.h"
 
-#include "core/file.h"
-#include "output.h"
-#include "path.h"
+#include "core/base/file.h"
+#include "files/output.h"
+#include "files/path.h"
 
 #include <errno.h>
 #include <fcntl.h>

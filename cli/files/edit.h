@@ -1,8 +1,8 @@
 /* Changing a file in place: its owner, mode, extended attributes and links stay as they are. */
-#ifndef KW_CLI_EDIT_H
-#define KW_CLI_EDIT_H
+#ifndef KW_CLI_FILES_EDIT_H
+#define KW_CLI_FILES_EDIT_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #include <limits.h>
 #include <sys/stat.h>

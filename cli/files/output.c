@@ -1,8 +1,8 @@
-#include "output.h"
+#include "files/output.h"
 
-#include "core/file.h"
-#include "input.h"
-#include "path.h"
+#include "core/base/file.h"
+#include "files/path.h"
+#include "keys/input.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* Writing a file so that its name never leads to part of it, even after a kill or a power cut. */
-#ifndef KW_CLI_OUTPUT_H
-#define KW_CLI_OUTPUT_H
+#ifndef KW_CLI_FILES_OUTPUT_H
+#define KW_CLI_FILES_OUTPUT_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #include <limits.h>
 #include <sys/types.h>

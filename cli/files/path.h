@@ -1,8 +1,8 @@
 /* File names and folders. */
-#ifndef KW_CLI_PATH_H
-#define KW_CLI_PATH_H
+#ifndef KW_CLI_FILES_PATH_H
+#define KW_CLI_FILES_PATH_H
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 #include <limits.h>
 #include <stdbool.h>

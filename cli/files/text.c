@@ -1,6 +1,6 @@
-#include "text.h"
+#include "files/text.h"
 
-#include "core/pem.h"
+#include "core/base/pem.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* Undoes what editors, mail and other systems do to the text of a key. */
-#ifndef KW_CLI_TEXT_H
-#define KW_CLI_TEXT_H
+#ifndef KW_CLI_FILES_TEXT_H
+#define KW_CLI_FILES_TEXT_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 /* By its byte order mark. */
 bool kw_text_is_utf16(kw_span contents);

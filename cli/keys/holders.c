@@ -1,4 +1,4 @@
-#include "holders.h"
+#include "keys/holders.h"
 
 #include <string.h>
 #include <unistd.h>

@@ -1,10 +1,10 @@
 /* From the names in --for and --add to open backends, and the holders behind them. */
-#ifndef KW_CLI_HOLDERS_H
-#define KW_CLI_HOLDERS_H
+#ifndef KW_CLI_KEYS_HOLDERS_H
+#define KW_CLI_KEYS_HOLDERS_H
 
 #include "arguments.h"
 #include "backends/backend.h"
-#include "context.h"
+#include "invocation.h"
 
 #define KW_ROOT_PREFIX "root:"
 

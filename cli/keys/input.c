@@ -1,13 +1,13 @@
-#include "input.h"
+#include "keys/input.h"
 
-#include "core/crypto.h"
-#include "core/import.h"
-#include "core/pem.h"
-#include "core/root.h"
-#include "core/tss2.h"
-#include "passphrase.h"
-#include "pkcs12.h"
-#include "text.h"
+#include "core/base/pem.h"
+#include "core/crypto/encoding.h"
+#include "core/crypto/import.h"
+#include "core/keyfile/root.h"
+#include "core/keyfile/tss2.h"
+#include "files/text.h"
+#include "keys/passphrase.h"
+#include "keys/pkcs12.h"
 
 #include <openssl/err.h>
 #include <openssl/pem.h>

@@ -1,9 +1,9 @@
 /* The files that users hand to a command. When one is of the wrong sort, the error says what it is.
  */
-#ifndef KW_CLI_INPUT_H
-#define KW_CLI_INPUT_H
+#ifndef KW_CLI_KEYS_INPUT_H
+#define KW_CLI_KEYS_INPUT_H
 
-#include "core/keyfile.h"
+#include "core/keyfile/keyfile.h"
 
 /* True for a damaged root too. */
 bool kw_input_is_root(kw_span contents);

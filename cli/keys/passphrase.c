@@ -1,4 +1,4 @@
-#include "passphrase.h"
+#include "keys/passphrase.h"
 
 #include <fcntl.h>
 #include <limits.h>

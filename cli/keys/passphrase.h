@@ -1,8 +1,8 @@
 /* Passphrases, from the sources that openssl-passphrase-options(1) describes. */
-#ifndef KW_CLI_PASSPHRASE_H
-#define KW_CLI_PASSPHRASE_H
+#ifndef KW_CLI_KEYS_PASSPHRASE_H
+#define KW_CLI_KEYS_PASSPHRASE_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 /* Whether `source` has a form that we know. The message never repeats it: it may be a secret. */
 kw_status kw_passphrase_check_source(const char *source);

@@ -2,10 +2,10 @@
  * PKCS12_parse gives up at the first part that it cannot decrypt. Old files encrypt certificates
  * with RC2, which only the legacy provider has, and we need none of those: so walk the bags here.
  */
-#include "pkcs12.h"
+#include "keys/pkcs12.h"
 
-#include "core/import.h"
-#include "passphrase.h"
+#include "core/crypto/import.h"
+#include "keys/passphrase.h"
 
 #include <openssl/pkcs12.h>
 

@@ -1,8 +1,8 @@
 /* The private key in a PKCS#12 file. */
-#ifndef KW_CLI_PKCS12_H
-#define KW_CLI_PKCS12_H
+#ifndef KW_CLI_KEYS_PKCS12_H
+#define KW_CLI_KEYS_PKCS12_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #include <openssl/evp.h>
 

@@ -1,6 +1,6 @@
-#include "proof.h"
+#include "keys/proof.h"
 
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
 #include <openssl/crypto.h>
 #include <openssl/rand.h>

@@ -1,8 +1,8 @@
 /* Proof that a slot works: its holder uses the key, and the file's public key checks the result. */
-#ifndef KW_CLI_PROOF_H
-#define KW_CLI_PROOF_H
+#ifndef KW_CLI_KEYS_PROOF_H
+#define KW_CLI_KEYS_PROOF_H
 
-#include "holders.h"
+#include "keys/holders.h"
 
 kw_status kw_prove_slot(const kw_route *route, const kw_keyfile *file);
 

@@ -1,7 +1,7 @@
-#include "slots.h"
+#include "keys/slots.h"
 
-#include "core/crypto.h"
-#include "proof.h"
+#include "core/crypto/encoding.h"
+#include "keys/proof.h"
 
 /* Rebuilds `*file` without the slot of `holder`, and with `added` if that is not NULL. */
 static kw_status rebuild(kw_keyfile **file, const kw_holder *holder, const kw_slot *added)

@@ -1,9 +1,9 @@
 /* Making and changing the slots of a key file. A change swaps `*file` for a new one, or fails. */
-#ifndef KW_CLI_SLOTS_H
-#define KW_CLI_SLOTS_H
+#ifndef KW_CLI_KEYS_SLOTS_H
+#define KW_CLI_KEYS_SLOTS_H
 
-#include "holders.h"
-#include "output.h"
+#include "files/output.h"
+#include "keys/holders.h"
 
 /* Seals a PKCS#8 key to the route's holder, in place of any slot it has. `*file` may be NULL. */
 kw_status kw_slots_add(kw_keyfile **file, const kw_route *route, kw_span private_key);

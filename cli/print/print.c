@@ -1,4 +1,4 @@
-#include "print.h"
+#include "print/print.h"
 
 #include <ctype.h>
 #include <stdarg.h>

@@ -2,7 +2,7 @@
 #ifndef KW_CLI_PRINT_H
 #define KW_CLI_PRINT_H
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 /* A JSON string with its quotes, or null for NULL. */
 void kw_print_json_string(const char *text);

@@ -1,8 +1,8 @@
-#include "report.h"
+#include "print/report.h"
 
-#include "core/tpm_slot.h"
-#include "print.h"
-#include "report_policy.h"
+#include "core/keyfile/tpm_slot.h"
+#include "print/print.h"
+#include "print/report_policy.h"
 
 #include <stdio.h>
 #include <string.h>

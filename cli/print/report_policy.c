@@ -1,6 +1,6 @@
-#include "report_policy.h"
+#include "print/report_policy.h"
 
-#include "print.h"
+#include "print/print.h"
 
 #include <stdio.h>
 #include <string.h>

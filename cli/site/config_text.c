@@ -1,7 +1,7 @@
-#include "config_text.h"
+#include "site/config_text.h"
 
-#include "core/config.h"
-#include "print.h"
+#include "core/config/config.h"
+#include "print/print.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,6 +1,6 @@
-#include "new_root.h"
+#include "site/new_root.h"
 
-#include "core/root.h"
+#include "core/keyfile/root.h"
 
 kw_status kw_new_root_write(const char *role, const kw_output *output, kw_holder *holder)
 {

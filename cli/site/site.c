@@ -1,10 +1,10 @@
-#include "site.h"
+#include "site/site.h"
 
-#include "context.h"
-#include "core/config.h"
-#include "core/user.h"
-#include "path.h"
-#include "print.h"
+#include "core/base/user.h"
+#include "core/config/config.h"
+#include "files/path.h"
+#include "invocation.h"
+#include "print/print.h"
 
 #include <string.h>
 #include <sys/stat.h>

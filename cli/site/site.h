@@ -4,7 +4,7 @@
 #define KW_CLI_SITE_H
 
 #include "arguments.h"
-#include "core/layout.h"
+#include "core/config/layout.h"
 
 #include <openssl/conf.h>
 #include <sys/types.h>

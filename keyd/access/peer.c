@@ -1,4 +1,4 @@
-#include "peer.h"
+#include "access/peer.h"
 
 #include <errno.h>
 #include <openssl/ssl.h>

@@ -1,9 +1,9 @@
 /* Who a client is: a local user by the kernel's word, or the name in a TLS certificate. */
-#ifndef KW_KEYD_PEER_H
-#define KW_KEYD_PEER_H
+#ifndef KW_KEYD_ACCESS_PEER_H
+#define KW_KEYD_ACCESS_PEER_H
 
-#include "core/bytes.h"
-#include "core/user.h"
+#include "core/base/bytes.h"
+#include "core/base/user.h"
 
 #include <openssl/types.h>
 #include <sys/socket.h>

@@ -1,4 +1,4 @@
-#include "quota.h"
+#include "access/quota.h"
 
 #include "protocol/channel.h"
 

@@ -1,10 +1,10 @@
 /* What each user may have of keyd at one time, so that none can starve another. Thread-safe. */
-#ifndef KW_KEYD_QUOTA_H
-#define KW_KEYD_QUOTA_H
+#ifndef KW_KEYD_ACCESS_QUOTA_H
+#define KW_KEYD_ACCESS_QUOTA_H
 
-#include "peer.h"
+#include "access/peer.h"
 
-#include "core/settings.h"
+#include "core/config/settings.h"
 
 typedef enum kw_resource {
     KW_RESOURCE_CONNECTIONS,

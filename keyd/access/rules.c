@@ -1,4 +1,4 @@
-#include "rules.h"
+#include "access/rules.h"
 
 #include <ctype.h>
 #include <openssl/crypto.h>

@@ -1,11 +1,11 @@
 /* Who is served, and which keys are revoked. SIGHUP replaces them under running sessions.
  * Thread-safe. */
-#ifndef KW_KEYD_RULES_H
-#define KW_KEYD_RULES_H
+#ifndef KW_KEYD_ACCESS_RULES_H
+#define KW_KEYD_ACCESS_RULES_H
 
-#include "peer.h"
+#include "access/peer.h"
 
-#include "core/settings.h"
+#include "core/config/settings.h"
 
 #include <openssl/sha.h>
 

@@ -1,6 +1,6 @@
-#include "handles.h"
+#include "keys/handles.h"
 
-#include "stats.h"
+#include "reporting/stats.h"
 
 #include <search.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* The keys of one connection, under the numbers that its client chose. One thread at a time. */
-#ifndef KW_KEYD_HANDLES_H
-#define KW_KEYD_HANDLES_H
+#ifndef KW_KEYD_KEYS_HANDLES_H
+#define KW_KEYD_KEYS_HANDLES_H
 
-#include "quota.h"
-#include "rules.h"
+#include "access/quota.h"
+#include "access/rules.h"
 
 #include "backends/backend.h"
 

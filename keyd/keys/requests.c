@@ -1,11 +1,11 @@
-#include "requests.h"
+#include "keys/requests.h"
 
-#include "memory.h"
-#include "metrics.h"
-#include "stats.h"
+#include "reporting/metrics.h"
+#include "reporting/stats.h"
+#include "sandbox/memory.h"
 
-#include "core/clock.h"
-#include "core/crypto.h"
+#include "core/base/clock.h"
+#include "core/crypto/encoding.h"
 #include "protocol/counters.h"
 
 #define NAME_SHOWN 40

@@ -1,9 +1,9 @@
 /* What keyd does for each request. */
-#ifndef KW_KEYD_REQUESTS_H
-#define KW_KEYD_REQUESTS_H
+#ifndef KW_KEYD_KEYS_REQUESTS_H
+#define KW_KEYD_KEYS_REQUESTS_H
 
-#include "handles.h"
-#include "service.h"
+#include "keys/handles.h"
+#include "server/service.h"
 
 #include "protocol/message.h"
 

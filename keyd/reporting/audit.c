@@ -1,6 +1,6 @@
-#include "audit.h"
+#include "reporting/audit.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 #include <fcntl.h>
 #include <pthread.h>

@@ -1,8 +1,8 @@
 /* The audit log: one line of JSON for each use of a key, and for each refusal. Thread-safe. */
-#ifndef KW_KEYD_AUDIT_H
-#define KW_KEYD_AUDIT_H
+#ifndef KW_KEYD_REPORTING_AUDIT_H
+#define KW_KEYD_REPORTING_AUDIT_H
 
-#include "rules.h"
+#include "access/rules.h"
 
 /* NULL turns it off. Opening again is how the file is rotated. A failure keeps the old one. */
 kw_status kw_audit_open(const char *path);

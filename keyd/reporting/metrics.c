@@ -1,8 +1,8 @@
-#include "metrics.h"
+#include "reporting/metrics.h"
 
-#include "stats.h"
+#include "reporting/stats.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 #include "protocol/stream.h"
 
 #include <errno.h>

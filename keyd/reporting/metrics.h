@@ -1,6 +1,6 @@
 /* keyd's counters, errors and latencies in Prometheus's text format. Thread-safe. */
-#ifndef KW_KEYD_METRICS_H
-#define KW_KEYD_METRICS_H
+#ifndef KW_KEYD_REPORTING_METRICS_H
+#define KW_KEYD_REPORTING_METRICS_H
 
 #include "backends/backend.h"
 

@@ -1,4 +1,4 @@
-#include "stats.h"
+#include "reporting/stats.h"
 
 #include <stdatomic.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
 /* keyd's counters. Thread-safe. */
-#ifndef KW_KEYD_STATS_H
-#define KW_KEYD_STATS_H
+#ifndef KW_KEYD_REPORTING_STATS_H
+#define KW_KEYD_REPORTING_STATS_H
 
-#include "core/counters.h"
-#include "core/status.h"
+#include "core/base/counters.h"
+#include "core/base/status.h"
 
 #include <stdbool.h>
 

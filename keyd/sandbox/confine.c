@@ -1,7 +1,7 @@
-#include "confine.h"
+#include "sandbox/confine.h"
 
-#include "core/bytes.h"
-#include "core/user.h"
+#include "core/base/bytes.h"
+#include "core/base/user.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -105,7 +105,7 @@ static void allow_tpm(filter *self, const char *tcti)
     }
 }
 
-/* docs/keyd.md says what this rules out, and what it does not. */
+/* docs/reference/keyd.md says what this rules out, and what it does not. */
 static void build(filter *self, const kw_settings *settings)
 {
     const char *backend = kw_settings_get(settings, KW_SETTING_BACKEND);

@@ -1,8 +1,8 @@
 /* The system calls that keyd may make once it has started. */
-#ifndef KW_KEYD_CONFINE_H
-#define KW_KEYD_CONFINE_H
+#ifndef KW_KEYD_SANDBOX_CONFINE_H
+#define KW_KEYD_SANDBOX_CONFINE_H
 
-#include "core/settings.h"
+#include "core/config/settings.h"
 
 /* Applies to every thread, for good. Any other call fails with EPERM. */
 kw_status kw_confine(const kw_settings *settings);

@@ -1,4 +1,4 @@
-#include "memory.h"
+#include "sandbox/memory.h"
 
 #include <openssl/crypto.h>
 #include <stdbool.h>

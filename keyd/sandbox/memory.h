@@ -1,8 +1,8 @@
 /* Keeping keys out of swap and out of dumps. */
-#ifndef KW_KEYD_MEMORY_H
-#define KW_KEYD_MEMORY_H
+#ifndef KW_KEYD_SANDBOX_MEMORY_H
+#define KW_KEYD_SANDBOX_MEMORY_H
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 #include <stddef.h>
 

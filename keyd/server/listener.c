@@ -1,8 +1,8 @@
-#include "listener.h"
+#include "server/listener.h"
 
-#include "systemd.h"
+#include "server/systemd.h"
 
-#include "core/user.h"
+#include "core/base/user.h"
 #include "protocol/address.h"
 
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* keyd's listening socket. */
-#ifndef KW_KEYD_LISTENER_H
-#define KW_KEYD_LISTENER_H
+#ifndef KW_KEYD_SERVER_LISTENER_H
+#define KW_KEYD_SERVER_LISTENER_H
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 #include <sys/un.h>
 

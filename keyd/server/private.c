@@ -1,6 +1,6 @@
-#include "private.h"
+#include "server/private.h"
 
-#include "session.h"
+#include "server/session.h"
 
 #include <poll.h>
 #include <pthread.h>

@@ -1,8 +1,8 @@
 /* `keyd --private NAME=VALUE...`: the keyd that an application starts for itself. */
-#ifndef KW_KEYD_PRIVATE_H
-#define KW_KEYD_PRIVATE_H
+#ifndef KW_KEYD_SERVER_PRIVATE_H
+#define KW_KEYD_SERVER_PRIVATE_H
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 /* Detaches, and serves the socket on standard input until it closes. `words` ends with NULL. */
 kw_status kw_private_run(char **words);

@@ -1,8 +1,8 @@
-#include "server.h"
+#include "server/server.h"
 
-#include "stats.h"
+#include "reporting/stats.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 #include "protocol/address.h"
 
 #include <errno.h>

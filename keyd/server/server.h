@@ -5,7 +5,7 @@
 #ifndef KW_KEYD_SERVER_H
 #define KW_KEYD_SERVER_H
 
-#include "session.h"
+#include "server/session.h"
 
 /* Accepts on `listener` until `signals` is readable. */
 void kw_server_run(kw_service *service, int listener, int signals);

@@ -1,11 +1,11 @@
-#include "service.h"
+#include "server/service.h"
 
-#include "audit.h"
-#include "metrics.h"
-#include "quota.h"
-#include "stats.h"
+#include "access/quota.h"
+#include "reporting/audit.h"
+#include "reporting/metrics.h"
+#include "reporting/stats.h"
 
-#include "core/config.h"
+#include "core/config/config.h"
 #include "protocol/address.h"
 #include "protocol/tls.h"
 

@@ -1,11 +1,11 @@
 /* What all of keyd's sessions share. */
-#ifndef KW_KEYD_SERVICE_H
-#define KW_KEYD_SERVICE_H
+#ifndef KW_KEYD_SERVER_SERVICE_H
+#define KW_KEYD_SERVER_SERVICE_H
 
-#include "rules.h"
+#include "access/rules.h"
 
 #include "backends/backend.h"
-#include "core/log.h"
+#include "core/base/log.h"
 
 /* Starts as {0}. */
 typedef struct kw_service {

@@ -1,9 +1,9 @@
-#include "session.h"
+#include "server/session.h"
 
-#include "requests.h"
-#include "stats.h"
+#include "keys/requests.h"
+#include "reporting/stats.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 #include <inttypes.h>
 #include <openssl/err.h>

@@ -1,9 +1,9 @@
 /* The conversation with one client. */
-#ifndef KW_KEYD_SESSION_H
-#define KW_KEYD_SESSION_H
+#ifndef KW_KEYD_SERVER_SESSION_H
+#define KW_KEYD_SERVER_SESSION_H
 
-#include "quota.h"
-#include "service.h"
+#include "access/quota.h"
+#include "server/service.h"
 
 #include "protocol/channel.h"
 

@@ -1,4 +1,4 @@
-#include "systemd.h"
+#include "server/systemd.h"
 
 #include <fcntl.h>
 #include <stddef.h>

@@ -1,8 +1,8 @@
 /* systemd's two conventions for daemons: sd_listen_fds(3) and sd_notify(3). */
-#ifndef KW_KEYD_SYSTEMD_H
-#define KW_KEYD_SYSTEMD_H
+#ifndef KW_KEYD_SERVER_SYSTEMD_H
+#define KW_KEYD_SERVER_SYSTEMD_H
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 /* Sets `*socket` to the listening socket that we were started with, or to -1 if there is none. */
 kw_status kw_systemd_take_socket(int *socket);

@@ -1,6 +1,6 @@
 #include "backends/registry.h"
 
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
 #include <string.h>
 

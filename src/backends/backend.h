@@ -8,10 +8,10 @@
 #ifndef KW_BACKENDS_BACKEND_H
 #define KW_BACKENDS_BACKEND_H
 
-#include "core/counters.h"
-#include "core/keyfile.h"
-#include "core/request.h"
-#include "core/settings.h"
+#include "core/base/counters.h"
+#include "core/config/settings.h"
+#include "core/crypto/request.h"
+#include "core/keyfile/keyfile.h"
 
 typedef struct kw_backend kw_backend;
 typedef struct kw_key kw_key;

@@ -1,6 +1,6 @@
-#include "provider/secret.h"
+#include "client/secret.h"
 
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
 #include <openssl/err.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
  * The private half of a key, which its duplicates share. This is the provider's only way to the
  * backend's keys. Counted references; threads may share one. Leaves libcrypto's error queue alone.
  */
-#ifndef KW_PROVIDER_SECRET_H
-#define KW_PROVIDER_SECRET_H
+#ifndef KW_CLIENT_SECRET_H
+#define KW_CLIENT_SECRET_H
 
 #include "provider/provider.h"
 

@@ -2,7 +2,7 @@
 #ifndef KW_PROTOCOL_ADDRESS_H
 #define KW_PROTOCOL_ADDRESS_H
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 #include <netdb.h>
 #include <stdbool.h>

@@ -2,8 +2,8 @@
 #ifndef KW_PROTOCOL_COUNTERS_H
 #define KW_PROTOCOL_COUNTERS_H
 
-#include "core/bytes.h"
-#include "core/counters.h"
+#include "core/base/bytes.h"
+#include "core/base/counters.h"
 
 void kw_counters_write(const kw_counters *counters, kw_buffer *output);
 kw_status kw_counters_read(kw_span input, kw_counters *counters);

@@ -5,7 +5,7 @@
 #ifndef KW_PROTOCOL_MAP_H
 #define KW_PROTOCOL_MAP_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 typedef enum kw_value_kind {
     KW_VALUE_OTHER,

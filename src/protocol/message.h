@@ -1,10 +1,10 @@
-/* The messages between the `ipc` backend and keyd. docs/protocol.md specifies them. */
+/* The messages between the `ipc` backend and keyd. docs/reference/protocol.md specifies them. */
 #ifndef KW_PROTOCOL_MESSAGE_H
 #define KW_PROTOCOL_MESSAGE_H
 
-#include "core/holder.h"
-#include "core/key_type.h"
-#include "core/request.h"
+#include "core/crypto/key_type.h"
+#include "core/crypto/request.h"
+#include "core/keyfile/holder.h"
 
 #define KW_PROTOCOL_OLDEST 1
 #define KW_PROTOCOL_NEWEST 1

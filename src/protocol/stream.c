@@ -1,6 +1,6 @@
 #include "protocol/stream.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -2,7 +2,7 @@
 #ifndef KW_PROTOCOL_STREAM_H
 #define KW_PROTOCOL_STREAM_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 #include "protocol/spin.h"
 
 #include <openssl/types.h>

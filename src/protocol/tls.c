@@ -1,6 +1,6 @@
 #include "protocol/tls.h"
 
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>

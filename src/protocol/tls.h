@@ -2,7 +2,7 @@
 #ifndef KW_PROTOCOL_TLS_H
 #define KW_PROTOCOL_TLS_H
 
-#include "core/settings.h"
+#include "core/config/settings.h"
 
 #include <openssl/types.h>
 

@@ -1,6 +1,6 @@
 #include "provider/algorithm.h"
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #include <strings.h>
 

@@ -5,9 +5,9 @@
  */
 #include "provider/key.h"
 
-#include "core/der.h"
-#include "core/file.h"
-#include "core/pem.h"
+#include "core/base/der.h"
+#include "core/base/file.h"
+#include "core/base/pem.h"
 
 #include <openssl/core_names.h>
 #include <openssl/core_object.h>

@@ -1,6 +1,6 @@
 #include "provider/provider.h"
 
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
 #include <openssl/params.h>
 #include <stdarg.h>

@@ -3,7 +3,7 @@
 #define KW_PROVIDER_PROVIDER_H
 
 #include "backends/backend.h"
-#include "core/log.h"
+#include "core/base/log.h"
 
 #include <openssl/core_dispatch.h>
 

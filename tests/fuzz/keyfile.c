@@ -1,8 +1,8 @@
 /* Key files and TSS2 files, as anyone may hand them to the provider, the command or keyd. */
 #include "fuzz.h"
 
-#include "core/crypto.h"
-#include "core/tss2.h"
+#include "core/crypto/encoding.h"
+#include "core/keyfile/tss2.h"
 
 #include <openssl/err.h>
 #include <stdlib.h>

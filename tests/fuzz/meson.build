@@ -14,7 +14,7 @@ foreach name, parts : fuzz_targets
     'fuzz_' + name,
     parts[0],
     target_type: get_option('fuzzers') ? 'executable' : 'static_library',
-    include_directories: source_root,
+    include_directories: [source_root, keyd_includes],
     dependencies: parts[1],
     link_args: get_option('fuzzers') ? ['-fsanitize=fuzzer'] : [],
   )

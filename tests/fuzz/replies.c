@@ -3,8 +3,8 @@
 #include "fuzz.h"
 
 #include "backends/ipc/endpoint.h"
-#include "core/crypto.h"
-#include "core/keyfile.h"
+#include "core/crypto/encoding.h"
+#include "core/keyfile/keyfile.h"
 #include "protocol/counters.h"
 
 static void read_in_every_way(const kw_message *reply)

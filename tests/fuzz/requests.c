@@ -2,8 +2,8 @@
 #include "framed.h"
 #include "fuzz.h"
 
-#include "../../keyd/requests.h"
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
+#include "keys/requests.h"
 
 static kw_settings settings;
 static kw_service service;

@@ -1,4 +1,4 @@
-"""Signed images, written from docs/images.md and sharing no code with keyward-image."""
+"""Signed images, written from docs/reference/images.md and sharing no code with keyward-image."""
 
 import hashlib
 import struct

@@ -96,7 +96,7 @@ def haproxy(site, replicas):
     """Points the site at an HAProxy that has the manual's config, with loopback addresses."""
     require(shutil.which("haproxy", path=environment("haproxy")["PATH"]), "needs haproxy")
     port = site.reserve_port()
-    manual = (REPOSITORY / "docs/replicas.md").read_text()
+    manual = (REPOSITORY / "docs/guides/replicas.md").read_text()
     [text] = re.findall(r"(?s)```\n(listen keyd\n.*?)```", manual)
     ports = iter([port, *(replica.port for replica in replicas)])
     text, count = re.subn(r"[\d.]*:4433", lambda _: f"127.0.0.1:{next(ports)}", text)

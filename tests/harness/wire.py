@@ -1,4 +1,4 @@
-"""A client of keyd's protocol, written from docs/protocol.md."""
+"""A client of keyd's protocol, written from docs/reference/protocol.md."""
 
 import base64
 import socket

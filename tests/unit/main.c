@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 #include "unit.h"
 
-#include "core/der.h"
-#include "core/pem.h"
+#include "core/base/der.h"
+#include "core/base/pem.h"
 
 START_TEST(a_cleared_buffer_keeps_no_byte)
 {

@@ -1,7 +1,7 @@
 #include "unit.h"
 
-#include "core/crypto.h"
-#include "core/root.h"
+#include "core/crypto/encoding.h"
+#include "core/keyfile/root.h"
 
 static kw_root root;
 static kw_buffer private_key;

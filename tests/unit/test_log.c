@@ -1,7 +1,7 @@
 #include "unit.h"
 
-#include "core/clock.h"
-#include "core/log.h"
+#include "core/base/clock.h"
+#include "core/base/log.h"
 
 #include <fcntl.h>
 #include <stdio.h>

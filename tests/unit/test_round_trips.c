@@ -1,8 +1,8 @@
 /* Each codec gives back what it was given, for values drawn from a seed: the test's number. */
 #include "unit.h"
 
-#include "core/crypto.h"
-#include "core/tss2.h"
+#include "core/crypto/encoding.h"
+#include "core/keyfile/tss2.h"
 #include "protocol/counters.h"
 #include "protocol/message.h"
 

@@ -1,7 +1,7 @@
 #ifndef KW_TESTS_UNIT_H
 #define KW_TESTS_UNIT_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #include <check.h>
 #include <string.h>

@@ -1,6 +1,7 @@
 /*
- * The signed image's prefix, which docs/images.md specifies. Like everything in this folder it is
- * freestanding: no I/O, heap, threads or library, so that a boot stage can compile it as it is.
+ * The signed image's prefix, which docs/reference/images.md specifies. Like everything in this
+ * folder it is freestanding: no I/O, heap, threads or library, so that a boot stage can compile it
+ * as it is.
  */
 #ifndef KW_IMAGE_FORMAT_H
 #define KW_IMAGE_FORMAT_H

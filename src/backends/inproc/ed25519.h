@@ -5,7 +5,7 @@
 #ifndef KW_BACKENDS_INPROC_ED25519_H
 #define KW_BACKENDS_INPROC_ED25519_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #include <openssl/types.h>
 

@@ -2,10 +2,10 @@
 #include "backends/registry.h"
 
 #include "backends/inproc/ed25519.h"
-#include "core/crypto.h"
-#include "core/import.h"
-#include "core/root.h"
-#include "core/software.h"
+#include "core/crypto/encoding.h"
+#include "core/crypto/import.h"
+#include "core/crypto/software.h"
+#include "core/keyfile/root.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "backends/ipc/endpoint.h"
 
-#include "core/clock.h"
-#include "core/user.h"
+#include "core/base/clock.h"
+#include "core/base/user.h"
 #include "protocol/tls.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
  * The client of keyd. A key is a number of our choosing and a key file. Whenever a connection does
  * not know the number, because it is new or keyd has restarted, we present the file again.
  */
-#include "backends/ipc/turn.h"
+#include "backends/ipc/transaction.h"
 #include "backends/registry.h"
 
 #include "protocol/counters.h"

@@ -1,6 +1,6 @@
 #include "backends/ipc/job.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 #include <errno.h>
 #include <openssl/async.h>

@@ -1,7 +1,7 @@
 #include "backends/ipc/launcher.h"
 
-#include "core/bytes.h"
-#include "core/layout.h"
+#include "core/base/bytes.h"
+#include "core/config/layout.h"
 
 #include <errno.h>
 #include <fcntl.h>

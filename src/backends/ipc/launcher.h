@@ -6,7 +6,7 @@
 #ifndef KW_BACKENDS_IPC_LAUNCHER_H
 #define KW_BACKENDS_IPC_LAUNCHER_H
 
-#include "core/settings.h"
+#include "core/config/settings.h"
 
 /* Threads may share one. */
 typedef struct kw_launcher kw_launcher;

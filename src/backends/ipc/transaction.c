@@ -1,6 +1,6 @@
-#include "backends/ipc/turn.h"
+#include "backends/ipc/transaction.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 #include <stdio.h>
 

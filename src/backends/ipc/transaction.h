@@ -1,6 +1,6 @@
 /* A client of one keyd, and its use of one connection for one operation, under one deadline. */
-#ifndef KW_BACKENDS_IPC_TURN_H
-#define KW_BACKENDS_IPC_TURN_H
+#ifndef KW_BACKENDS_IPC_TRANSACTION_H
+#define KW_BACKENDS_IPC_TRANSACTION_H
 
 #include "backends/ipc/job.h"
 

@@ -1,6 +1,6 @@
 #include "backends/smm/access.h"
 
-#include "core/file.h"
+#include "core/base/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

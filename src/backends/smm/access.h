@@ -3,7 +3,7 @@
 #define KW_BACKENDS_SMM_ACCESS_H
 
 #include "backends/smm/mailslot.h"
-#include "core/status.h"
+#include "core/base/status.h"
 
 #include <pthread.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 #include "backends/smm/convert.h"
 
-#include "core/numbers.h"
-#include "core/raw_rsa.h"
+#include "core/crypto/numbers.h"
+#include "core/crypto/raw_rsa.h"
 
 #include <openssl/core_names.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #define KW_BACKENDS_SMM_CONVERT_H
 
 #include "backends/smm/mailslot.h"
-#include "core/raw_rsa.h"
+#include "core/crypto/raw_rsa.h"
 
 /* KW_ERROR_KEY_TYPE, by name, for a type that the driver lacks. */
 kw_status kw_smm_type_of(const kw_key_spec *spec, uint32_t *type);

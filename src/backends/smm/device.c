@@ -1,7 +1,7 @@
 #include "backends/smm/device.h"
 
 #include "backends/smm/access.h"
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 #include <errno.h>
 #include <sched.h>

@@ -7,7 +7,7 @@
 #define KW_BACKENDS_SMM_DEVICE_H
 
 #include "backends/smm/mailslot.h"
-#include "core/status.h"
+#include "core/base/status.h"
 
 /*
  * Raises one SMI for up to KW_SMM_BATCH requests, and replaces the first `*answered` of them, at

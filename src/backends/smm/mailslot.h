@@ -1,7 +1,8 @@
 /*
- * The memory that the operating system and the SMM driver share. docs/smm-driver.md describes its
- * use. Every field has a fixed size and place, and none is an address. Numbers of type uint32_t
- * and uint64_t are little-endian, and numbers in byte arrays are big-endian with zeros in front.
+ * The memory that the operating system and the SMM driver share. docs/internals/smm-driver.md
+ * describes its use. Every field has a fixed size and place, and none is an address. Numbers of
+ * type uint32_t and uint64_t are little-endian, and numbers in byte arrays are big-endian with
+ * zeros in front.
  */
 #ifndef KW_BACKENDS_SMM_MAILSLOT_H
 #define KW_BACKENDS_SMM_MAILSLOT_H

@@ -3,7 +3,7 @@
 #include "backends/smm/queue.h"
 
 #include "backends/smm/device.h"
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 #include <pthread.h>
 #include <stdbool.h>

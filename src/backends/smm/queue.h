@@ -3,7 +3,7 @@
 #define KW_BACKENDS_SMM_QUEUE_H
 
 #include "backends/smm/mailslot.h"
-#include "core/status.h"
+#include "core/base/status.h"
 
 /* Replaces the request with its reply. */
 kw_status kw_smm_queue_submit(kw_smm_message *message, int timeout_ms);

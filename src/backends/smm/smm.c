@@ -3,9 +3,9 @@
 #include "backends/smm/convert.h"
 #include "backends/smm/device.h"
 #include "backends/smm/queue.h"
-#include "core/crypto.h"
-#include "core/import.h"
-#include "core/numbers.h"
+#include "core/crypto/encoding.h"
+#include "core/crypto/import.h"
+#include "core/crypto/numbers.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "backends/tpm/area.h"
 
-#include "core/crypto.h"
-#include "core/numbers.h"
+#include "core/crypto/encoding.h"
+#include "core/crypto/numbers.h"
 
 #include <inttypes.h>
 #include <openssl/core_names.h>

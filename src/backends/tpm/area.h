@@ -2,7 +2,7 @@
 #ifndef KW_BACKENDS_TPM_AREA_H
 #define KW_BACKENDS_TPM_AREA_H
 
-#include "core/key_type.h"
+#include "core/crypto/key_type.h"
 
 #include <tss2/tss2_tpm2_types.h>
 

@@ -5,9 +5,9 @@
 #include "backends/tpm/objects.h"
 #include "backends/tpm/session.h"
 #include "backends/tpm/wrap.h"
-#include "core/crypto.h"
-#include "core/import.h"
-#include "core/tss2.h"
+#include "core/crypto/encoding.h"
+#include "core/crypto/import.h"
+#include "core/keyfile/tss2.h"
 
 #include <string.h>
 #include <tss2/tss2_mu.h>

@@ -3,7 +3,7 @@
 #define KW_BACKENDS_TPM_CREATE_H
 
 #include "backends/backend.h"
-#include "backends/tpm/turn.h"
+#include "backends/tpm/run.h"
 
 /* Each takes its own turn. */
 kw_status kw_tpm_generate(kw_tpm *tpm, const kw_key_spec *spec, const kw_key_terms *terms,

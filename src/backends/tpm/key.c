@@ -3,7 +3,7 @@
 #include "backends/tpm/area.h"
 #include "backends/tpm/objects.h"
 #include "backends/tpm/session.h"
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
 #include <stdio.h>
 #include <tss2/tss2_mu.h>

@@ -3,8 +3,8 @@
 #define KW_BACKENDS_TPM_KEY_H
 
 #include "backends/tpm/parent.h"
-#include "core/raw_rsa.h"
-#include "core/tpm_slot.h"
+#include "core/crypto/raw_rsa.h"
+#include "core/keyfile/tpm_slot.h"
 
 /* Starts with a key file and KW_TPM_NO_OBJECT. The rest is filled in when it is first loaded. */
 typedef struct kw_tpm_key {

@@ -1,7 +1,7 @@
 #include "backends/tpm/leftovers.h"
 
 #include "backends/tpm/area.h"
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 /* The most that one look vouches for: a handle may have been free while we were not looking. */
 #define LONGEST_GAP_MS 200

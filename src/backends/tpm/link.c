@@ -1,6 +1,6 @@
 #include "backends/tpm/link.h"
 
-#include "core/user.h"
+#include "core/base/user.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,9 +1,9 @@
-/* The connection to one TPM, and what we have loaded into it. Use it only within a turn (turn.h).
+/* The connection to one TPM, and what we have loaded into it. Use it only within a turn (run.h).
  */
 #ifndef KW_BACKENDS_TPM_LINK_H
 #define KW_BACKENDS_TPM_LINK_H
 
-#include "core/holder.h"
+#include "core/keyfile/holder.h"
 
 #include <tss2/tss2_esys.h>
 

@@ -7,9 +7,9 @@
 
 #include "backends/tpm/area.h"
 #include "backends/tpm/session.h"
-#include "core/crypto.h"
-#include "core/numbers.h"
-#include "core/raw_rsa.h"
+#include "core/crypto/encoding.h"
+#include "core/crypto/numbers.h"
+#include "core/crypto/raw_rsa.h"
 
 #include <string.h>
 

@@ -3,9 +3,9 @@
 #include "backends/tpm/area.h"
 #include "backends/tpm/objects.h"
 #include "backends/tpm/session.h"
-#include "core/crypto.h"
-#include "core/file.h"
-#include "core/tpm_slot.h"
+#include "core/base/file.h"
+#include "core/crypto/encoding.h"
+#include "core/keyfile/tpm_slot.h"
 
 #include <openssl/sha.h>
 #include <string.h>

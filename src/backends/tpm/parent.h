@@ -2,7 +2,7 @@
 #ifndef KW_BACKENDS_TPM_PARENT_H
 #define KW_BACKENDS_TPM_PARENT_H
 
-#include "backends/tpm/turn.h"
+#include "backends/tpm/run.h"
 
 /* Valid until the end of the attempt, or until another parent is opened. */
 typedef struct kw_tpm_parent {

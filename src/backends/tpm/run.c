@@ -1,10 +1,10 @@
-#include "backends/tpm/turn.h"
+#include "backends/tpm/run.h"
 
 #include "backends/tpm/leftovers.h"
 #include "backends/tpm/objects.h"
 #include "backends/tpm/session.h"
-#include "core/clock.h"
-#include "core/tpm_slot.h"
+#include "core/base/clock.h"
+#include "core/keyfile/tpm_slot.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,11 +2,11 @@
  * One TPM, shared among threads that take turns. A turn runs a job, and runs it again from a clean
  * start if the TPM was full or busy, or has restarted.
  */
-#ifndef KW_BACKENDS_TPM_TURN_H
-#define KW_BACKENDS_TPM_TURN_H
+#ifndef KW_BACKENDS_TPM_RUN_H
+#define KW_BACKENDS_TPM_RUN_H
 
 #include "backends/tpm/link.h"
-#include "core/settings.h"
+#include "core/config/settings.h"
 
 #include <pthread.h>
 

@@ -6,7 +6,7 @@
 #include "backends/tpm/create.h"
 #include "backends/tpm/objects.h"
 #include "backends/tpm/operation.h"
-#include "core/tss2.h"
+#include "core/keyfile/tss2.h"
 
 #include <search.h>
 #include <stdlib.h>

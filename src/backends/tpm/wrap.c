@@ -1,6 +1,6 @@
 #include "backends/tpm/wrap.h"
 
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
 #include <openssl/rand.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef KW_BACKENDS_TPM_WRAP_H
 #define KW_BACKENDS_TPM_WRAP_H
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 #include <tss2/tss2_tpm2_types.h>
 

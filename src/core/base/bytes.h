@@ -1,8 +1,8 @@
 /* Byte strings: a borrowed view, and an owned buffer that wipes itself. */
-#ifndef KW_CORE_BYTES_H
-#define KW_CORE_BYTES_H
+#ifndef KW_CORE_BASE_BYTES_H
+#define KW_CORE_BASE_BYTES_H
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 #include <stdbool.h>
 #include <stddef.h>

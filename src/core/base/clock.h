@@ -1,5 +1,5 @@
-#ifndef KW_CORE_CLOCK_H
-#define KW_CORE_CLOCK_H
+#ifndef KW_CORE_BASE_CLOCK_H
+#define KW_CORE_BASE_CLOCK_H
 
 #include <stdint.h>
 #include <time.h>

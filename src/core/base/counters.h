@@ -1,6 +1,6 @@
 /* A snapshot of keyd's counters. */
-#ifndef KW_CORE_COUNTERS_H
-#define KW_CORE_COUNTERS_H
+#ifndef KW_CORE_BASE_COUNTERS_H
+#define KW_CORE_BASE_COUNTERS_H
 
 #include <stddef.h>
 #include <stdint.h>

@@ -1,4 +1,4 @@
-#include "core/der.h"
+#include "core/base/der.h"
 
 #include <limits.h>
 #include <openssl/err.h>

@@ -1,8 +1,8 @@
 /* The few DER elements that the stored formats use, on libcrypto's tag and length codec. */
-#ifndef KW_CORE_DER_H
-#define KW_CORE_DER_H
+#ifndef KW_CORE_BASE_DER_H
+#define KW_CORE_BASE_DER_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #include <openssl/asn1.h>
 

@@ -1,8 +1,8 @@
 /* Reading the small files that hold keys and roots. */
-#ifndef KW_CORE_FILE_H
-#define KW_CORE_FILE_H
+#ifndef KW_CORE_BASE_FILE_H
+#define KW_CORE_BASE_FILE_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #define KW_FILE_LIMIT ((size_t)1024 * 1024)
 

@@ -1,7 +1,7 @@
-#include "core/log.h"
+#include "core/base/log.h"
 
-#include "core/clock.h"
-#include "core/status.h"
+#include "core/base/clock.h"
+#include "core/base/status.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* The failure log. Safe across threads and fork; holds no descriptor and raises no signal. */
-#ifndef KW_CORE_LOG_H
-#define KW_CORE_LOG_H
+#ifndef KW_CORE_BASE_LOG_H
+#define KW_CORE_BASE_LOG_H
 
 #include <stdatomic.h>
 #include <stdint.h>

@@ -1,4 +1,4 @@
-#include "core/pem.h"
+#include "core/base/pem.h"
 
 #include <ctype.h>
 #include <limits.h>

@@ -1,8 +1,8 @@
 /* PEM armour, with errors that tell a cut file from a foreign one. */
-#ifndef KW_CORE_PEM_H
-#define KW_CORE_PEM_H
+#ifndef KW_CORE_BASE_PEM_H
+#define KW_CORE_BASE_PEM_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 /*
  * Finds the first block with this label, whatever text surrounds it. `block` runs from its BEGIN

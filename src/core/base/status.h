@@ -1,6 +1,6 @@
 /* The one result type, and the message that goes with a failure. */
-#ifndef KW_CORE_STATUS_H
-#define KW_CORE_STATUS_H
+#ifndef KW_CORE_BASE_STATUS_H
+#define KW_CORE_BASE_STATUS_H
 
 /* The numbers are part of the keyd protocol: add new ones, and never reuse one. */
 typedef enum [[nodiscard]] kw_status{

@@ -1,4 +1,4 @@
-#include "core/user.h"
+#include "core/base/user.h"
 
 #include <ctype.h>
 #include <grp.h>

@@ -1,8 +1,8 @@
 /* System users and groups. Thread-safe. */
-#ifndef KW_CORE_USER_H
-#define KW_CORE_USER_H
+#ifndef KW_CORE_BASE_USER_H
+#define KW_CORE_BASE_USER_H
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 #include <sys/types.h>
 

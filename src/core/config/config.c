@@ -1,7 +1,7 @@
-#include "core/config.h"
+#include "core/config/config.h"
 
-#include "core/crypto.h"
-#include "core/file.h"
+#include "core/base/file.h"
+#include "core/crypto/encoding.h"
 
 #include <openssl/err.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef KW_CORE_CONFIG_H
 #define KW_CORE_CONFIG_H
 
-#include "core/settings.h"
+#include "core/config/settings.h"
 
 #include <openssl/conf.h>
 

@@ -1,6 +1,6 @@
-#include "core/layout.h"
+#include "core/config/layout.h"
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

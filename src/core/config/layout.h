@@ -1,8 +1,8 @@
 /* Where Keyward's programs are, so that a moved installation or a build tree works too. */
-#ifndef KW_CORE_LAYOUT_H
-#define KW_CORE_LAYOUT_H
+#ifndef KW_CORE_CONFIG_LAYOUT_H
+#define KW_CORE_CONFIG_LAYOUT_H
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 #include <limits.h>
 

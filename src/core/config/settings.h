@@ -1,8 +1,8 @@
-/* The settings of the provider and of keyd. docs/settings.md describes each. */
-#ifndef KW_CORE_SETTINGS_H
-#define KW_CORE_SETTINGS_H
+/* The settings of the provider and of keyd. docs/reference/settings.md describes each. */
+#ifndef KW_CORE_CONFIG_SETTINGS_H
+#define KW_CORE_CONFIG_SETTINGS_H
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 #include <stdbool.h>
 

@@ -1,7 +1,7 @@
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
-#include "core/der.h"
-#include "core/numbers.h"
+#include "core/base/der.h"
+#include "core/crypto/numbers.h"
 
 #include <limits.h>
 #include <openssl/ec.h>

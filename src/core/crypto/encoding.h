@@ -1,8 +1,8 @@
 /* Keyward's own libcrypto context, and ordinary keys within it. Thread-safe. */
-#ifndef KW_CORE_CRYPTO_H
-#define KW_CORE_CRYPTO_H
+#ifndef KW_CORE_CRYPTO_ENCODING_H
+#define KW_CORE_CRYPTO_ENCODING_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #include <openssl/evp.h>
 
@@ -21,7 +21,7 @@ OSSL_PROVIDER *kw_crypto_provider(void);
 /* Public keys travel as SubjectPublicKeyInfo, private keys as PKCS#8. The caller frees `*key`. */
 kw_status kw_crypto_decode_public(kw_span der, EVP_PKEY **key);
 kw_status kw_crypto_encode_public(const EVP_PKEY *key, kw_buffer *der);
-/* Only for a key from a slot that has opened. Any other goes through core/import.h. */
+/* Only for a key from a slot that has opened. Any other goes through core/crypto/import.h. */
 kw_status kw_crypto_decode_private(kw_span der, EVP_PKEY **key);
 kw_status kw_crypto_encode_private(const EVP_PKEY *key, kw_buffer *der);
 

@@ -1,8 +1,8 @@
-#include "core/import.h"
+#include "core/crypto/import.h"
 
-#include "core/crypto.h"
-#include "core/der.h"
-#include "core/key_type.h"
+#include "core/base/der.h"
+#include "core/crypto/encoding.h"
+#include "core/crypto/key_type.h"
 
 #include <openssl/core_names.h>
 #include <openssl/decoder.h>

@@ -2,10 +2,10 @@
  * Private keys from outside. Their numbers can be chosen to keep a processor busy for days, so each
  * is bounded before anything computes with it. Thread-safe. The caller frees `*key`.
  */
-#ifndef KW_CORE_IMPORT_H
-#define KW_CORE_IMPORT_H
+#ifndef KW_CORE_CRYPTO_IMPORT_H
+#define KW_CORE_CRYPTO_IMPORT_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #include <openssl/x509.h>
 

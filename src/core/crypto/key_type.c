@@ -1,6 +1,6 @@
-#include "core/key_type.h"
+#include "core/crypto/key_type.h"
 
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
 #include <inttypes.h>
 #include <openssl/core_names.h>

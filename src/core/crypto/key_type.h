@@ -1,9 +1,9 @@
 /* The kinds of key that Keyward can hold, as rows of one table. */
-#ifndef KW_CORE_KEY_TYPE_H
-#define KW_CORE_KEY_TYPE_H
+#ifndef KW_CORE_CRYPTO_KEY_TYPE_H
+#define KW_CORE_CRYPTO_KEY_TYPE_H
 
-#include "core/bytes.h"
-#include "core/request.h"
+#include "core/base/bytes.h"
+#include "core/crypto/request.h"
 
 #include <openssl/evp.h>
 

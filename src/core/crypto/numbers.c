@@ -1,6 +1,6 @@
-#include "core/numbers.h"
+#include "core/crypto/numbers.h"
 
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
 #include <openssl/core_names.h>
 #include <openssl/ec.h>

@@ -1,8 +1,8 @@
 /* Between OpenSSL's keys and signatures and the big-endian numbers that hardware holders use. */
-#ifndef KW_CORE_NUMBERS_H
-#define KW_CORE_NUMBERS_H
+#ifndef KW_CORE_CRYPTO_NUMBERS_H
+#define KW_CORE_CRYPTO_NUMBERS_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #include <openssl/evp.h>
 

@@ -1,9 +1,9 @@
 /* libcrypto offers its constant-time padding checks by themselves only in the deprecated API. */
 #define OPENSSL_SUPPRESS_DEPRECATED
 
-#include "core/raw_rsa.h"
+#include "core/crypto/raw_rsa.h"
 
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
 #include <openssl/core_names.h>
 #include <openssl/param_build.h>

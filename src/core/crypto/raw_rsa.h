@@ -1,8 +1,8 @@
 /* Every RSA padding, for holders that offer only the raw private operation. Thread-safe. */
-#ifndef KW_CORE_RAW_RSA_H
-#define KW_CORE_RAW_RSA_H
+#ifndef KW_CORE_CRYPTO_RAW_RSA_H
+#define KW_CORE_CRYPTO_RAW_RSA_H
 
-#include "core/software.h"
+#include "core/crypto/software.h"
 
 #define KW_RSA_MAX_SIZE (KW_RSA_MAX_BITS / 8)
 

@@ -1,4 +1,4 @@
-#include "core/request.h"
+#include "core/crypto/request.h"
 
 #include <openssl/rsa.h>
 #include <string.h>

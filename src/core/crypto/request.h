@@ -1,8 +1,8 @@
 /* A private-key operation, in terms that every backend and the protocol share. */
-#ifndef KW_CORE_REQUEST_H
-#define KW_CORE_REQUEST_H
+#ifndef KW_CORE_CRYPTO_REQUEST_H
+#define KW_CORE_CRYPTO_REQUEST_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #define KW_DIGEST_NAME_SIZE 48
 

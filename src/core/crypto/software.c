@@ -1,6 +1,6 @@
-#include "core/software.h"
+#include "core/crypto/software.h"
 
-#include "core/crypto.h"
+#include "core/crypto/encoding.h"
 
 #include <openssl/core_names.h>
 #include <stdatomic.h>

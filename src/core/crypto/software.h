@@ -1,8 +1,8 @@
 /* Private-key operations on an ordinary key, by OpenSSL's default provider. */
-#ifndef KW_CORE_SOFTWARE_H
-#define KW_CORE_SOFTWARE_H
+#ifndef KW_CORE_CRYPTO_SOFTWARE_H
+#define KW_CORE_CRYPTO_SOFTWARE_H
 
-#include "core/key_type.h"
+#include "core/crypto/key_type.h"
 
 /*
  * A context that is ready to sign as the key's latest signature was made, which saves preparing

@@ -1,4 +1,4 @@
-#include "core/holder.h"
+#include "core/keyfile/holder.h"
 
 #include <stdio.h>
 #include <string.h>

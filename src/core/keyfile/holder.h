@@ -1,8 +1,8 @@
 /* A holder is whatever can open a slot. A slot is a private key sealed to one holder. */
-#ifndef KW_CORE_HOLDER_H
-#define KW_CORE_HOLDER_H
+#ifndef KW_CORE_KEYFILE_HOLDER_H
+#define KW_CORE_KEYFILE_HOLDER_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 #define KW_HOLDER_NAME_SIZE 32
 #define KW_HOLDER_ID_LIMIT 64

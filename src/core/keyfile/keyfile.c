@@ -1,8 +1,8 @@
-#include "core/keyfile.h"
+#include "core/keyfile/keyfile.h"
 
-#include "core/crypto.h"
-#include "core/der.h"
-#include "core/pem.h"
+#include "core/base/der.h"
+#include "core/base/pem.h"
+#include "core/crypto/encoding.h"
 
 #include <openssl/sha.h>
 #include <stdio.h>

@@ -1,10 +1,10 @@
-/* The key file: a public key, a policy and slots. docs/formats.md specifies it. */
+/* The key file: a public key, a policy and slots. docs/reference/formats.md specifies it. */
 #ifndef KW_CORE_KEYFILE_H
 #define KW_CORE_KEYFILE_H
 
-#include "core/holder.h"
-#include "core/key_type.h"
-#include "core/policy.h"
+#include "core/crypto/key_type.h"
+#include "core/keyfile/holder.h"
+#include "core/keyfile/policy.h"
 
 #define KW_KEYFILE_LABEL "KEYWARD PRIVATE KEY"
 #define KW_KEYFILE_VERSION 1

@@ -1,6 +1,6 @@
-#include "core/policy.h"
+#include "core/keyfile/policy.h"
 
-#include "core/der.h"
+#include "core/base/der.h"
 
 #include <string.h>
 

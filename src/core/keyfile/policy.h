@@ -1,8 +1,9 @@
-/* A key's policy: who may use it, and for what. docs/formats.md specifies the encoding. */
-#ifndef KW_CORE_POLICY_H
-#define KW_CORE_POLICY_H
+/* A key's policy: who may use it, and for what. docs/reference/formats.md specifies the encoding.
+ */
+#ifndef KW_CORE_KEYFILE_POLICY_H
+#define KW_CORE_KEYFILE_POLICY_H
 
-#include "core/request.h"
+#include "core/crypto/request.h"
 
 #define KW_POLICY_NAME_SIZE 80
 #define KW_POLICY_USER_LIMIT 64

@@ -1,9 +1,9 @@
-#include "core/root.h"
+#include "core/keyfile/root.h"
 
-#include "core/crypto.h"
-#include "core/der.h"
-#include "core/file.h"
-#include "core/pem.h"
+#include "core/base/der.h"
+#include "core/base/file.h"
+#include "core/base/pem.h"
+#include "core/crypto/encoding.h"
 
 #include <openssl/core_names.h>
 #include <openssl/kdf.h>

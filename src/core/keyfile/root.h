@@ -1,8 +1,9 @@
-/* A root secret, its file, and sealing private keys to it. docs/formats.md specifies both. */
-#ifndef KW_CORE_ROOT_H
-#define KW_CORE_ROOT_H
+/* A root secret, its file, and sealing private keys to it. docs/reference/formats.md specifies
+ * both. */
+#ifndef KW_CORE_KEYFILE_ROOT_H
+#define KW_CORE_KEYFILE_ROOT_H
 
-#include "core/keyfile.h"
+#include "core/keyfile/keyfile.h"
 
 #define KW_ROOT_LABEL "KEYWARD ROOT"
 #define KW_ROOT_SECRET_SIZE 32

@@ -1,6 +1,6 @@
-#include "core/tpm_slot.h"
+#include "core/keyfile/tpm_slot.h"
 
-#include "core/der.h"
+#include "core/base/der.h"
 
 #include <arpa/inet.h>
 #include <openssl/sha.h>

@@ -1,8 +1,8 @@
-/* The blob of a `tpm` slot. It needs no TPM library. docs/formats.md specifies it. */
-#ifndef KW_CORE_TPM_SLOT_H
-#define KW_CORE_TPM_SLOT_H
+/* The blob of a `tpm` slot. It needs no TPM library. docs/reference/formats.md specifies it. */
+#ifndef KW_CORE_KEYFILE_TPM_SLOT_H
+#define KW_CORE_KEYFILE_TPM_SLOT_H
 
-#include "core/keyfile.h"
+#include "core/keyfile/keyfile.h"
 
 /* TPM_RH_OWNER. As a parent it stands for the standard storage key, which the TPM derives anew. */
 #define KW_TPM_STANDARD_PARENT 0x40000001U

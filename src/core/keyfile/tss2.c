@@ -1,6 +1,6 @@
-#include "core/tss2.h"
+#include "core/keyfile/tss2.h"
 
-#include "core/der.h"
+#include "core/base/der.h"
 
 /* 2.23.133.10.1, whose children are the kinds of TPM key file. */
 #define FAMILY 0x67, 0x81, 0x05, 0x0a, 0x01

@@ -1,8 +1,8 @@
 /* The `TSS2 PRIVATE KEY` files of tpm2-openssl (draft-bottomley-tpm2-keys), for loadable keys. */
-#ifndef KW_CORE_TSS2_H
-#define KW_CORE_TSS2_H
+#ifndef KW_CORE_KEYFILE_TSS2_H
+#define KW_CORE_KEYFILE_TSS2_H
 
-#include "core/tpm_slot.h"
+#include "core/keyfile/tpm_slot.h"
 
 #define KW_TSS2_LABEL "TSS2 PRIVATE KEY"
 
