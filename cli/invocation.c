@@ -12,45 +12,45 @@ kw_status kw_system_config_path(char path[PATH_MAX])
     return kw_path_format(path, "%s/openssl.cnf", folder != NULL ? folder : "/etc/ssl");
 }
 
-static const char *chosen_config(const kw_context *context)
+static const char *chosen_config(const kw_invocation *invocation)
 {
-    const char *chosen = context->config_option;
+    const char *chosen = invocation->config_option;
     if (chosen == NULL)
         chosen = secure_getenv("OPENSSL_CONF");
     return chosen != NULL && *chosen != '\0' ? chosen : NULL;
 }
 
-kw_status kw_context_config_path(const kw_context *context, char path[PATH_MAX])
+kw_status kw_invocation_config_path(const kw_invocation *invocation, char path[PATH_MAX])
 {
-    const char *chosen = chosen_config(context);
+    const char *chosen = chosen_config(invocation);
     return chosen != NULL ? kw_path_format(path, "%s", chosen) : kw_system_config_path(path);
 }
 
-static kw_status read_settings(kw_context *context)
+static kw_status read_settings(kw_invocation *invocation)
 {
     char path[PATH_MAX];
 
-    kw_status status = kw_context_config_path(context, path);
+    kw_status status = kw_invocation_config_path(invocation, path);
     if (status == KW_OK)
-        status = kw_config_read_provider(path, &context->settings);
-    if (status != KW_OK && chosen_config(context) == NULL)
+        status = kw_config_read_provider(path, &invocation->settings);
+    if (status != KW_OK && chosen_config(invocation) == NULL)
         return kw_fail_within(status, "neither --config nor OPENSSL_CONF is set");
     return status;
 }
 
-kw_status kw_context_settings(kw_context *context, const kw_settings **settings)
+kw_status kw_invocation_settings(kw_invocation *invocation, const kw_settings **settings)
 {
-    kw_status status = context->loaded ? KW_OK : read_settings(context);
+    kw_status status = invocation->loaded ? KW_OK : read_settings(invocation);
 
     if (status != KW_OK)
-        kw_context_free(context);
-    context->loaded = status == KW_OK;
-    *settings = &context->settings;
+        kw_invocation_free(invocation);
+    invocation->loaded = status == KW_OK;
+    *settings = &invocation->settings;
     return status;
 }
 
-void kw_context_free(kw_context *context)
+void kw_invocation_free(kw_invocation *invocation)
 {
-    kw_settings_free(&context->settings);
-    *context = (kw_context){.config_option = context->config_option};
+    kw_settings_free(&invocation->settings);
+    *invocation = (kw_invocation){.config_option = invocation->config_option};
 }

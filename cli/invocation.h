@@ -6,18 +6,18 @@
 
 #include <limits.h>
 
-typedef struct kw_context {
+typedef struct kw_invocation {
     const char *config_option; /* --config, or NULL */
     kw_settings settings;
     bool loaded;
-} kw_context;
+} kw_invocation;
 
-/* From --config, else OPENSSL_CONF, else the system's file. The context owns `*settings`. */
-kw_status kw_context_settings(kw_context *context, const kw_settings **settings);
-void kw_context_free(kw_context *context);
+/* From --config, else OPENSSL_CONF, else the system's file. The invocation owns `*settings`. */
+kw_status kw_invocation_settings(kw_invocation *invocation, const kw_settings **settings);
+void kw_invocation_free(kw_invocation *invocation);
 
 /* The file that the settings come from. */
-kw_status kw_context_config_path(const kw_context *context, char path[PATH_MAX]);
+kw_status kw_invocation_config_path(const kw_invocation *invocation, char path[PATH_MAX]);
 
 /* The file that libcrypto reads when OPENSSL_CONF is not set. It need not exist. */
 kw_status kw_system_config_path(char path[PATH_MAX]);

@@ -113,9 +113,9 @@ static int run_command(const kw_command *command, const kw_arguments *arguments)
     if (check_usage(command, arguments) != KW_OK)
         return report_wrong_usage(command);
 
-    kw_context context = {.config_option = arguments->values[KW_OPTION_CONFIG]};
-    int result = command->run(arguments, &context) == KW_OK ? EXIT_SUCCESS : report_failure();
-    kw_context_free(&context);
+    kw_invocation invocation = {.config_option = arguments->values[KW_OPTION_CONFIG]};
+    int result = command->run(arguments, &invocation) == KW_OK ? EXIT_SUCCESS : report_failure();
+    kw_invocation_free(&invocation);
     return result;
 }
 

@@ -11,7 +11,7 @@
 int main(int argc, char **argv)
 {
     kw_options options;
-    kw_command *command = kw_options_parse(argc, argv, &options);
+    kw_image_command *command = kw_options_parse(argc, argv, &options);
 
     if (command == NULL) {
         fputs("Try `keyward-image --help`.\n", stderr);

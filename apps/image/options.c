@@ -43,7 +43,7 @@ static const struct option known[] = {
 
 typedef struct command {
     const char *name;
-    kw_command *run;
+    kw_image_command *run;
     const char *required;
     const char *optional;
 } command;
@@ -127,7 +127,8 @@ static bool take(const command *chosen, int letter, char *given, kw_options *opt
     return set(options, letter, optarg);
 }
 
-static kw_command *parse_rest(const command *chosen, int argc, char **argv, kw_options *options)
+static kw_image_command *parse_rest(const command *chosen, int argc, char **argv,
+                                    kw_options *options)
 {
     char given[sizeof(known) / sizeof(known[0])] = "";
     bool valid = true;
@@ -153,7 +154,7 @@ static kw_command *parse_rest(const command *chosen, int argc, char **argv, kw_o
     return valid ? chosen->run : NULL;
 }
 
-kw_command *kw_options_parse(int argc, char **argv, kw_options *options)
+kw_image_command *kw_options_parse(int argc, char **argv, kw_options *options)
 {
     const char *name = argc > 1 ? argv[1] : "";
 

@@ -14,10 +14,10 @@ typedef struct kw_options {
     bool json;
 } kw_options;
 
-typedef bool kw_command(const kw_options *options);
-kw_command kw_sign, kw_verify, kw_inspect;
+typedef bool kw_image_command(const kw_options *options);
+kw_image_command kw_sign, kw_verify, kw_inspect;
 
 /* NULL after saying what is wrong with the usage. Borrows `argv`. */
-kw_command *kw_options_parse(int argc, char **argv, kw_options *options);
+kw_image_command *kw_options_parse(int argc, char **argv, kw_options *options);
 
 #endif

@@ -18,7 +18,7 @@
 #define READ_AND_WRITE 0666
 #define STRETCH ((uint64_t)2 * 1024 * 1024)
 
-static bool complain_of_writing(const kw_output *output)
+static bool complain_of_writing(const kw_image_output *output)
 {
     return kw_complain("cannot write %s: %m", output->path);
 }
@@ -36,7 +36,7 @@ static bool check_not_a_secret(const char *path)
 }
 
 /* `existing` has a mode of 0 if there is no such file. */
-static bool check_replaceable(const kw_output *output, struct stat *existing)
+static bool check_replaceable(const kw_image_output *output, struct stat *existing)
 {
     const char *path = output->path;
 
@@ -53,13 +53,13 @@ static bool check_replaceable(const kw_output *output, struct stat *existing)
     return check_not_a_secret(path);
 }
 
-static mode_t new_mode(const kw_output *output)
+static mode_t new_mode(const kw_image_output *output)
 {
     return (output->input->facts.st_mode & READ_AND_WRITE) | S_IWUSR;
 }
 
 /* Gives the draft a name, by creating it or by linking the nameless file. */
-static bool name_draft(kw_output *output)
+static bool name_draft(kw_image_output *output)
 {
     char source[sizeof(DESCRIPTORS) + 16];
     char name[sizeof(output->draft)];
@@ -79,8 +79,8 @@ static bool name_draft(kw_output *output)
     return output->descriptor >= 0;
 }
 
-bool kw_output_open(kw_output *output, const char *path, uint64_t size, const kw_input *input,
-                    const char *key)
+bool kw_image_output_open(kw_image_output *output, const char *path, uint64_t size,
+                          const kw_input *input, const char *key)
 {
     char copy[PATH_MAX];
     struct stat existing;
@@ -106,7 +106,7 @@ bool kw_output_open(kw_output *output, const char *path, uint64_t size, const kw
 }
 
 /* Lets the disk work while we hash, which leaves little for the final sync to wait for. */
-static void start_writing_back(const kw_output *output, uint64_t offset, size_t size)
+static void start_writing_back(const kw_image_output *output, uint64_t offset, size_t size)
 {
     uint64_t stretch = offset / STRETCH;
 
@@ -114,7 +114,8 @@ static void start_writing_back(const kw_output *output, uint64_t offset, size_t 
         sync_file_range(output->descriptor, 0, (off_t)(stretch * STRETCH), SYNC_FILE_RANGE_WRITE);
 }
 
-bool kw_output_write(const kw_output *output, uint64_t offset, const uint8_t *bytes, size_t size)
+bool kw_image_output_write(const kw_image_output *output, uint64_t offset, const uint8_t *bytes,
+                           size_t size)
 {
     if (output->keeps_holes && bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0)
         return true;
@@ -133,7 +134,7 @@ bool kw_output_write(const kw_output *output, uint64_t offset, const uint8_t *by
     return true;
 }
 
-bool kw_output_publish(kw_output *output)
+bool kw_image_output_publish(kw_image_output *output)
 {
     struct stat existing;
 
@@ -154,7 +155,7 @@ bool kw_output_publish(kw_output *output)
     return true;
 }
 
-void kw_output_close(const kw_output *output)
+void kw_image_output_close(const kw_image_output *output)
 {
     if (output->draft[0] != '\0')
         unlinkat(output->folder, output->draft, 0);

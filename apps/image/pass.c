@@ -11,7 +11,7 @@
 /* A thread takes a run of blocks at a time: few enough to stay in its cache, and at least one. */
 #define RUN_SIZE ((size_t)160 * 1024)
 /* How far threads may get ahead of the slowest, in runs for each. */
-#define SLOTS_PER_THREAD 8
+#define BINS_PER_THREAD 8
 #define STACK_SIZE ((size_t)128 * 1024)
 #define MEMORY_BUDGET ((size_t)40 * 1024 * 1024)
 #define MOST_THREADS 128
@@ -23,17 +23,17 @@ typedef struct crew {
     size_t blocks_per_run;
     size_t run_size;
     uint64_t run_count;
-    /* The root takes digests in order, so those of run N wait in slot N % slot_count. */
-    size_t slot_count;
-    uint8_t *slots;
+    /* The tree takes digests in order, so those of run N wait in bin N % bin_count. */
+    size_t bin_count;
+    uint8_t *bins;
 
     pthread_mutex_t lock; /* for the rest */
     pthread_cond_t moved;
-    size_t *filled; /* for each slot, how many digests are ready in it */
+    size_t *filled; /* for each bin, how many digests are ready in it */
     uint64_t taken;
     uint64_t added;
     bool failed;
-    kw_image_root *root;
+    kw_image_tree *tree;
     kw_progress progress;
 } crew;
 
@@ -42,9 +42,9 @@ static uint64_t least(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
-static uint8_t *slot_of(const crew *self, uint64_t run)
+static uint8_t *bin_of(const crew *self, uint64_t run)
 {
-    return self->slots + run % self->slot_count * self->blocks_per_run * self->digest_size;
+    return self->bins + run % self->bin_count * self->blocks_per_run * self->digest_size;
 }
 
 /* Gives the number of blocks, or 0 after a failure. */
@@ -63,11 +63,11 @@ static size_t hash_run(const crew *self, uint64_t run, const kw_image_hash *hash
 
         if (!kw_image_hash_block(hash, header->hash, index, bytes + at,
                                  kw_image_block_length(header, index),
-                                 slot_of(self, run) + count * self->digest_size))
+                                 bin_of(self, run) + count * self->digest_size))
             return kw_complain_crypto("cannot hash %s", pass->input->path);
     }
     if (pass->output != NULL &&
-        !kw_output_write(pass->output, pass->output_offset + start, bytes, size))
+        !kw_image_output_write(pass->output, pass->output_offset + start, bytes, size))
         return 0;
     return count;
 }
@@ -75,7 +75,7 @@ static size_t hash_run(const crew *self, uint64_t run, const kw_image_hash *hash
 static bool take_run(crew *self, uint64_t *run)
 {
     pthread_mutex_lock(&self->lock);
-    while (!self->failed && self->taken - self->added == self->slot_count)
+    while (!self->failed && self->taken - self->added == self->bin_count)
         pthread_cond_wait(&self->moved, &self->lock);
     bool taken = !self->failed && self->taken < self->run_count;
     *run = self->taken;
@@ -88,11 +88,11 @@ static bool take_run(crew *self, uint64_t *run)
 static void add_what_is_ready(crew *self)
 {
     for (;; self->added++) {
-        size_t *count = &self->filled[self->added % self->slot_count];
+        size_t *count = &self->filled[self->added % self->bin_count];
 
         if (*count == 0)
             return;
-        kw_image_root_add(self->root, slot_of(self, self->added), *count);
+        kw_image_tree_add(self->tree, bin_of(self, self->added), *count);
         *count = 0;
     }
 }
@@ -101,7 +101,7 @@ static void hand_in(crew *self, uint64_t run, size_t count)
 {
     pthread_mutex_lock(&self->lock);
     self->failed |= count == 0;
-    self->filled[run % self->slot_count] = count;
+    self->filled[run % self->bin_count] = count;
     add_what_is_ready(self);
     if (!self->failed)
         kw_progress_draw(&self->progress,
@@ -129,7 +129,7 @@ static size_t count_threads(const crew *self)
     size_t cores = CPU_COUNT(&self->cores) > 0 ? (size_t)CPU_COUNT(&self->cores) : MOST_THREADS;
     size_t wanted = self->pass->threads != 0 ? self->pass->threads : cores;
     size_t each =
-        STACK_SIZE + self->run_size + SLOTS_PER_THREAD * self->blocks_per_run * self->digest_size;
+        STACK_SIZE + self->run_size + BINS_PER_THREAD * self->blocks_per_run * self->digest_size;
 
     return least(least(wanted, self->run_count), least(MEMORY_BUDGET / each, MOST_THREADS));
 }
@@ -164,7 +164,7 @@ static void work_together(crew *self, size_t threads)
         pthread_join(others[--started], NULL);
 }
 
-bool kw_pass_run(const kw_pass *pass, kw_image_root *root)
+bool kw_pass_run(const kw_pass *pass, kw_image_tree *tree)
 {
     const kw_image_header *header = pass->header;
     size_t blocks_per_run = header->block_size < RUN_SIZE ? RUN_SIZE / header->block_size : 1;
@@ -176,7 +176,7 @@ bool kw_pass_run(const kw_pass *pass, kw_image_root *root)
         .run_count = (kw_image_block_count(header) + blocks_per_run - 1) / blocks_per_run,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .moved = PTHREAD_COND_INITIALIZER,
-        .root = root,
+        .tree = tree,
         .progress = kw_progress_begin(header->length),
     };
 
@@ -184,13 +184,13 @@ bool kw_pass_run(const kw_pass *pass, kw_image_root *root)
     size_t threads = count_threads(&self);
     if (threads == 0)
         return true;
-    self.slot_count = threads * SLOTS_PER_THREAD;
-    self.slots = calloc(self.slot_count, blocks_per_run * self.digest_size);
-    self.filled = calloc(self.slot_count, sizeof(*self.filled));
-    if (self.slots != NULL && self.filled != NULL)
+    self.bin_count = threads * BINS_PER_THREAD;
+    self.bins = calloc(self.bin_count, blocks_per_run * self.digest_size);
+    self.filled = calloc(self.bin_count, sizeof(*self.filled));
+    if (self.bins != NULL && self.filled != NULL)
         work_together(&self, threads);
     kw_progress_end(&self.progress);
-    free(self.slots);
+    free(self.bins);
     free(self.filled);
     return !self.failed && (self.added == self.run_count || kw_complain("out of memory"));
 }

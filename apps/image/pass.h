@@ -12,12 +12,12 @@ typedef struct kw_pass {
     const kw_image_header *header;
     const kw_input *input;
     uint64_t input_offset;
-    const kw_output *output; /* may be NULL */
+    const kw_image_output *output; /* may be NULL */
     uint64_t output_offset;
     unsigned threads; /* at most; 0 for one on each core */
 } kw_pass;
 
-/* Adds every block's digest to `root`. */
-bool kw_pass_run(const kw_pass *pass, kw_image_root *root);
+/* Adds every block's digest to `tree`. */
+bool kw_pass_run(const kw_pass *pass, kw_image_tree *tree);
 
 #endif

@@ -37,7 +37,7 @@ size_t kw_signature_size(const EVP_PKEY *key)
                         : EVP_PKEY_get_size(key));
 }
 
-/* To ECDSA and RSA the root is a digest that is already made. */
+/* To ECDSA and RSA the top hash is a digest that is already made. */
 static EVP_PKEY_CTX *start(EVP_PKEY *key, kw_image_hash_id id,
                            int (*init)(EVP_PKEY_CTX *, const OSSL_PARAM[]))
 {
@@ -105,10 +105,10 @@ static size_t pair_to_der(const EVP_PKEY *key, const uint8_t *pair,
     return size > 0 ? (size_t)size : 0;
 }
 
-bool kw_signature_make(EVP_PKEY *key, kw_image_hash_id id, const uint8_t *root, uint8_t *signature)
+bool kw_signature_make(EVP_PKEY *key, kw_image_hash_id id, const uint8_t *top, uint8_t *signature)
 {
     kw_image_scheme scheme = kw_signature_scheme(key);
-    size_t root_size = kw_image_digest_size(id);
+    size_t top_size = kw_image_digest_size(id);
     uint8_t made[KW_IMAGE_LONGEST_SIGNATURE];
     size_t size = sizeof(made);
     bool done;
@@ -116,11 +116,11 @@ bool kw_signature_make(EVP_PKEY *key, kw_image_hash_id id, const uint8_t *root, 
     if (scheme == KW_IMAGE_ED25519) {
         EVP_MD_CTX *context = EVP_MD_CTX_new();
         done = context != NULL && EVP_DigestSignInit(context, NULL, NULL, NULL, key) == 1 &&
-               EVP_DigestSign(context, made, &size, root, root_size) == 1;
+               EVP_DigestSign(context, made, &size, top, top_size) == 1;
         EVP_MD_CTX_free(context);
     } else {
         EVP_PKEY_CTX *context = start(key, id, EVP_PKEY_sign_init_ex);
-        done = context != NULL && EVP_PKEY_sign(context, made, &size, root, root_size) == 1;
+        done = context != NULL && EVP_PKEY_sign(context, made, &size, top, top_size) == 1;
         EVP_PKEY_CTX_free(context);
     }
     if (done && scheme == KW_IMAGE_ECDSA)
@@ -131,11 +131,11 @@ bool kw_signature_make(EVP_PKEY *key, kw_image_hash_id id, const uint8_t *root, 
     return true;
 }
 
-bool kw_signature_check(void *key, kw_image_hash_id id, const uint8_t *root,
+bool kw_signature_check(void *key, kw_image_hash_id id, const uint8_t *top,
                         const uint8_t *signature)
 {
     kw_image_scheme scheme = kw_signature_scheme(key);
-    size_t root_size = kw_image_digest_size(id);
+    size_t top_size = kw_image_digest_size(id);
     size_t size = kw_signature_size(key);
     uint8_t der[KW_IMAGE_LONGEST_SIGNATURE];
     bool valid;
@@ -147,11 +147,11 @@ bool kw_signature_check(void *key, kw_image_hash_id id, const uint8_t *root,
     if (scheme == KW_IMAGE_ED25519) {
         EVP_MD_CTX *context = EVP_MD_CTX_new();
         valid = context != NULL && EVP_DigestVerifyInit(context, NULL, NULL, NULL, key) == 1 &&
-                EVP_DigestVerify(context, signature, size, root, root_size) == 1;
+                EVP_DigestVerify(context, signature, size, top, top_size) == 1;
         EVP_MD_CTX_free(context);
     } else {
         EVP_PKEY_CTX *context = start(key, id, EVP_PKEY_verify_init_ex);
-        valid = context != NULL && EVP_PKEY_verify(context, signature, size, root, root_size) == 1;
+        valid = context != NULL && EVP_PKEY_verify(context, signature, size, top, top_size) == 1;
         EVP_PKEY_CTX_free(context);
     }
     return valid;

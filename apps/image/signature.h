@@ -1,4 +1,4 @@
-/* Signing and verifying a root, in the fixed-size forms that an image stores. */
+/* Signing and verifying a top hash, in the fixed-size forms that an image stores. */
 #ifndef KW_IMAGE_SIGNATURE_H
 #define KW_IMAGE_SIGNATURE_H
 
@@ -11,10 +11,10 @@ kw_image_scheme kw_signature_scheme(const EVP_PKEY *key);
 size_t kw_signature_size(const EVP_PKEY *key);
 
 /* One private operation. A failure leaves its cause on OpenSSL's error queue. */
-bool kw_signature_make(EVP_PKEY *key, kw_image_hash_id id, const uint8_t *root, uint8_t *signature);
+bool kw_signature_make(EVP_PKEY *key, kw_image_hash_id id, const uint8_t *top, uint8_t *signature);
 
 /* `key` is an EVP_PKEY. */
-bool kw_signature_check(void *key, kw_image_hash_id id, const uint8_t *root,
+bool kw_signature_check(void *key, kw_image_hash_id id, const uint8_t *top,
                         const uint8_t *signature);
 
 #endif

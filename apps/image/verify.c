@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 static bool check(const kw_options *options, const kw_image_key *key, const kw_input *input,
-                  const kw_image_hash *hash, kw_output *output)
+                  const kw_image_hash *hash, kw_image_output *output)
 {
     uint8_t prefix[KW_IMAGE_PREFIX_SIZE];
     kw_image_verifier verifier;
@@ -19,17 +19,17 @@ static bool check(const kw_options *options, const kw_image_key *key, const kw_i
            kw_accept(kw_image_verifier_begin(&verifier, prefix, input->size, &key->public, hash),
                      input->path, header, input->size) &&
            (output == NULL ||
-            kw_output_open(output, options->out, header->length, input, options->key)) &&
-           kw_pass_run(&pass, &verifier.root) && kw_input_check_unchanged(input) &&
+            kw_image_output_open(output, options->out, header->length, input, options->key)) &&
+           kw_pass_run(&pass, &verifier.tree) && kw_input_check_unchanged(input) &&
            kw_accept(kw_image_verifier_finish(&verifier), input->path, header, input->size) &&
-           (output == NULL || kw_output_publish(output));
+           (output == NULL || kw_image_output_publish(output));
 }
 
 bool kw_verify(const kw_options *options)
 {
     kw_image_key key = {0};
     kw_input input;
-    kw_output output = KW_NO_OUTPUT;
+    kw_image_output output = KW_NO_OUTPUT;
     kw_image_hash hash = kw_digest_new();
     bool done = kw_input_open(&input, options->in) &&
                 kw_image_key_load_public(&key, options->key) &&
@@ -39,7 +39,7 @@ bool kw_verify(const kw_options *options)
         printf("Verified %s: %" PRIu64 " bytes of payload.\n", options->in,
                input.size - KW_IMAGE_PREFIX_SIZE);
     kw_digest_free(&hash);
-    kw_output_close(&output);
+    kw_image_output_close(&output);
     kw_input_close(&input);
     kw_image_key_free(&key);
     return done;

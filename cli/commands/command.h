@@ -17,7 +17,7 @@ typedef struct kw_command {
     unsigned optional;
     /* May be NULL. Looks at nothing but the arguments: a failure is wrong usage. */
     kw_status (*check)(const kw_arguments *arguments);
-    kw_status (*run)(const kw_arguments *arguments, kw_context *context);
+    kw_status (*run)(const kw_arguments *arguments, kw_invocation *invocation);
 } kw_command;
 
 extern const kw_command kw_command_doctor;

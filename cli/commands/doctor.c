@@ -16,16 +16,16 @@ static void free_doctor(kw_doctor *doctor)
     EVP_PKEY_free(doctor->ordinary);
     kw_keyfile_free(doctor->file);
     kw_buffer_free(&doctor->contents);
-    kw_route_close(&doctor->route);
+    kw_holder_close(&doctor->opened);
     OSSL_LIB_CTX_free(doctor->application);
     kw_settings_free(&doctor->settings);
 }
 
-static kw_status run(const kw_arguments *arguments, kw_context *context)
+static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
     kw_doctor doctor = {.key_path = arguments->operand};
 
-    kw_status status = kw_context_config_path(context, doctor.config_path);
+    kw_status status = kw_invocation_config_path(invocation, doctor.config_path);
     if (status != KW_OK)
         return status;
     kw_doctor_check_config(&doctor);

@@ -17,12 +17,14 @@ static kw_status check(const kw_arguments *arguments)
     return parse_type(arguments, &spec);
 }
 
-static kw_status generate_inside(const kw_key_spec *spec, const kw_route *route, kw_keyfile **file)
+static kw_status generate_inside(const kw_key_spec *spec, const kw_open_holder *opened,
+                                 kw_keyfile **file)
 {
     kw_buffer public_key = {0};
     kw_key *key = NULL;
 
-    kw_status status = kw_backend_generate(route->backend, spec, &route->terms, &key, &public_key);
+    kw_status status =
+        kw_backend_generate(opened->backend, spec, &opened->terms, &key, &public_key);
     if (status == KW_OK)
         status = kw_key_seal(key, file);
     kw_key_unload(key);
@@ -43,7 +45,7 @@ static kw_status generate_here(const kw_key_spec *spec, const kw_holders *holder
     return status;
 }
 
-static kw_status run(const kw_arguments *arguments, kw_context *context)
+static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
     const kw_output output = {
         .path = arguments->values[KW_OPTION_OUT],
@@ -58,9 +60,9 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
     if (status == KW_OK)
         status = kw_output_check(&output);
     if (status == KW_OK)
-        status = kw_holders_open(context, arguments, KW_OPTION_FOR, &holders);
+        status = kw_holders_open(invocation, arguments, KW_OPTION_FOR, &holders);
     if (status == KW_OK)
-        status = holders.count == 1 ? generate_inside(&spec, &holders.routes[0], &file)
+        status = holders.count == 1 ? generate_inside(&spec, &holders.items[0], &file)
                                     : generate_here(&spec, &holders, &file);
     if (status == KW_OK)
         status = kw_slots_prove_and_write(file, &holders, &output);

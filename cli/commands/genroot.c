@@ -24,7 +24,7 @@ static kw_status check(const kw_arguments *arguments)
     return KW_OK;
 }
 
-static kw_status run(const kw_arguments *arguments, kw_context *context)
+static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
     const kw_output output = {
         .path = arguments->values[KW_OPTION_OUT],
@@ -34,7 +34,7 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
     char text[KW_HOLDER_TEXT_SIZE];
     kw_holder holder;
 
-    (void)context;
+    (void)invocation;
     kw_status status = kw_output_check(&output);
     if (status == KW_OK)
         status = kw_new_root_write(role_of(arguments), &output, &holder);

@@ -35,20 +35,20 @@ static kw_status seal_tss2(const kw_arguments *arguments, kw_span der, const kw_
                            kw_keyfile **file)
 {
     const char *passin = arguments->values[KW_OPTION_PASSIN];
-    kw_route route = holders->routes[0];
+    kw_open_holder opened = holders->items[0];
     kw_tpm_slot contents;
     kw_buffer password = {0};
 
     kw_status status = kw_tss2_read(der, &contents);
-    if (status == KW_OK && (holders->count != 1 || strcmp(route.holder.kind, KW_KIND_TPM) != 0))
+    if (status == KW_OK && (holders->count != 1 || strcmp(opened.holder.kind, KW_KIND_TPM) != 0))
         status = kw_fail(
             KW_ERROR_INVALID,
             "it is a TSS2 key, which only its own TPM can hold; import it with --for tpm alone");
     if (status == KW_OK && passin != NULL)
         status = kw_passphrase_read(passin, arguments->operand, &password);
-    route.terms.password = kw_buffer_span(&password);
+    opened.terms.password = kw_buffer_span(&password);
     if (status == KW_OK)
-        status = kw_slots_add(file, &route, der);
+        status = kw_slots_add(file, &opened, der);
     kw_buffer_free(&password);
     return status == KW_OK ? KW_OK : kw_fail_within(status, "%s", arguments->operand);
 }
@@ -69,7 +69,7 @@ static kw_status seal(const kw_arguments *arguments, const kw_holders *holders, 
     return status;
 }
 
-static kw_status run(const kw_arguments *arguments, kw_context *context)
+static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
     const char *original = arguments->operand;
     const kw_output output = {
@@ -83,7 +83,7 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
     /* Everything that can be refused comes before the prompt for a passphrase. */
     kw_status status = kw_output_check_apart_from(&output, original);
     if (status == KW_OK)
-        status = kw_holders_open(context, arguments, KW_OPTION_FOR, &holders);
+        status = kw_holders_open(invocation, arguments, KW_OPTION_FOR, &holders);
     if (status == KW_OK)
         status = seal(arguments, &holders, &file);
     if (status == KW_OK)

@@ -217,7 +217,7 @@ static void print_next_steps(const kw_site *site, const config configs[CONFIG_CO
         kw_print_warning("the provider %s is not installed", site->layout.module);
 }
 
-static kw_status run(const kw_arguments *arguments, kw_context *context)
+static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
     config configs[CONFIG_COUNT] = {
         [CONFIG_KEY_FILES] = {.name = KW_SITE_KEY_FILES_CONFIG, .render = kw_config_text_key_files},
@@ -226,7 +226,7 @@ static kw_status run(const kw_arguments *arguments, kw_context *context)
     };
     kw_site site = {0};
 
-    (void)context;
+    (void)invocation;
     kw_status status = kw_site_plan(arguments, &site);
     for (size_t i = 0; status == KW_OK && i < CONFIG_COUNT; i++)
         status = plan_config(&site, kw_arguments_has(arguments, KW_OPTION_FORCE), &configs[i]);

@@ -15,7 +15,7 @@
 #include <strings.h>
 
 typedef struct reseal {
-    kw_context *context;
+    kw_invocation *invocation;
     const char *root_option; /* --root, or NULL */
     kw_keyfile *file;
     kw_holders added;
@@ -79,74 +79,75 @@ static kw_status find_by_name(const kw_keyfile *file, const char *name, kw_holde
 }
 
 /* "ipc" and root:FILE appear nowhere in a key file, so we must ask who they are. */
-static kw_status find_holder(const reseal *job, const char *name, kw_holder *holder)
+static kw_status find_holder(const reseal *self, const char *name, kw_holder *holder)
 {
-    kw_route route = {0};
+    kw_open_holder opened = {0};
     const kw_slot *slot;
 
     if (strcmp(name, "ipc") != 0 && strncmp(name, KW_ROOT_PREFIX, strlen(KW_ROOT_PREFIX)) != 0)
-        return find_by_name(job->file, name, holder);
+        return find_by_name(self->file, name, holder);
 
-    kw_status status = kw_route_open(job->context, name, &route);
-    *holder = route.holder;
-    kw_route_close(&route);
-    return status == KW_OK ? kw_keyfile_find_slot(job->file, holder, &slot) : status;
+    kw_status status = kw_holder_open(self->invocation, name, &opened);
+    *holder = opened.holder;
+    kw_holder_close(&opened);
+    return status == KW_OK ? kw_keyfile_find_slot(self->file, holder, &slot) : status;
 }
 
 /* Names refer to the file as it was, so that `--add ipc --drop keyd` moves to a new keyd root. */
-static kw_status choose_dropped(reseal *job, const kw_list *names)
+static kw_status choose_dropped(reseal *self, const kw_list *names)
 {
     char text[KW_HOLDER_TEXT_SIZE];
 
     for (size_t i = 0; i < names->count; i++) {
         kw_holder holder = {0};
-        kw_status status = find_holder(job, names->items[i], &holder);
+        kw_status status = find_holder(self, names->items[i], &holder);
         if (status != KW_OK)
             return status;
-        if (kw_holders_include(&job->added, &holder))
+        if (kw_holders_include(&self->added, &holder))
             return kw_fail(KW_ERROR_INVALID, "--add and --drop both name %s",
                            kw_holder_text(&holder, text));
 
         bool repeated = false;
-        for (size_t j = 0; j < job->dropped_count; j++)
-            repeated = repeated || kw_holder_equal(&job->dropped[j], &holder);
+        for (size_t j = 0; j < self->dropped_count; j++)
+            repeated = repeated || kw_holder_equal(&self->dropped[j], &holder);
         if (!repeated)
-            job->dropped[job->dropped_count++] = holder;
+            self->dropped[self->dropped_count++] = holder;
     }
     return KW_OK;
 }
 
-static kw_status choose_root(const reseal *job, const char **path)
+static kw_status choose_root(const reseal *self, const char **path)
 {
     const kw_settings *settings;
 
-    *path = job->root_option;
+    *path = self->root_option;
     if (*path != NULL)
         return KW_OK;
-    kw_status status = kw_context_settings(job->context, &settings);
+    kw_status status = kw_invocation_settings(self->invocation, &settings);
     if (status != KW_OK)
         return status;
     *path = kw_settings_get(settings, KW_SETTING_ROOT);
     return *path != NULL ? KW_OK : kw_fail(KW_ERROR_CONFIG, "no root is configured");
 }
 
-static kw_status unseal(const reseal *job, kw_buffer *private_key)
+static kw_status unseal(const reseal *self, kw_buffer *private_key)
 {
     const char *path;
     kw_root root = {0};
 
-    kw_status status = choose_root(job, &path);
+    kw_status status = choose_root(self, &path);
     if (status == KW_OK)
         status = kw_root_read(path, &root);
     if (status == KW_OK)
-        status = kw_root_unseal(&root, job->file, private_key);
+        status = kw_root_unseal(&root, self->file, private_key);
     kw_root_wipe(&root);
     if (status == KW_OK)
         return KW_OK;
 
     bool has_root_slot = false;
-    for (size_t i = 0; i < job->file->slot_count; i++)
-        has_root_slot = has_root_slot || strcmp(job->file->slots[i].holder.kind, KW_KIND_ROOT) == 0;
+    for (size_t i = 0; i < self->file->slot_count; i++)
+        has_root_slot =
+            has_root_slot || strcmp(self->file->slots[i].holder.kind, KW_KIND_ROOT) == 0;
     if (!has_root_slot)
         return kw_fail(status, "this key cannot move: it is sealed to no root, and its holders "
                                "never give it up. Make a new key for the new holder");
@@ -155,37 +156,38 @@ static kw_status unseal(const reseal *job, kw_buffer *private_key)
 
 /* A holder that has a slot gets a new one only on new terms, or to repair one that does not work.
  */
-static kw_status add_slots(reseal *job)
+static kw_status add_slots(reseal *self)
 {
     kw_buffer private_key = {0};
     kw_status status = KW_OK;
 
-    for (size_t i = 0; status == KW_OK && i < job->added.count; i++) {
-        const kw_route *route = &job->added.routes[i];
-        if (route->terms.pcrs.size == 0 && has_slot(job->file, &route->holder) &&
-            kw_prove_slot(route, job->file) == KW_OK)
+    for (size_t i = 0; status == KW_OK && i < self->added.count; i++) {
+        const kw_open_holder *opened = &self->added.items[i];
+        if (opened->terms.pcrs.size == 0 && has_slot(self->file, &opened->holder) &&
+            kw_prove_slot(opened, self->file) == KW_OK)
             continue;
         if (private_key.size == 0)
-            status = unseal(job, &private_key);
+            status = unseal(self, &private_key);
         if (status == KW_OK)
-            status = kw_slots_add(&job->file, route, kw_buffer_span(&private_key));
-        job->sealed[i] = job->changed = true;
+            status = kw_slots_add(&self->file, opened, kw_buffer_span(&private_key));
+        self->sealed[i] = self->changed = true;
     }
     kw_buffer_free(&private_key);
     return status;
 }
 
-/* Takes the result of opening `route`, and closes it. Keeps the reason for a failure. */
-static bool route_proves(const reseal *job, kw_status status, kw_route *route, kw_buffer *reasons)
+/* Takes the result of opening `opened`, and closes it. Keeps the reason for a failure. */
+static bool holder_proves(const reseal *self, kw_status status, kw_open_holder *opened,
+                          kw_buffer *reasons)
 {
     char text[KW_HOLDER_TEXT_SIZE];
 
-    if (status == KW_OK && !has_slot(job->file, &route->holder))
+    if (status == KW_OK && !has_slot(self->file, &opened->holder))
         status = kw_fail(KW_ERROR_WRONG_HOLDER, "%s would have no slot",
-                         kw_holder_text(&route->holder, text));
+                         kw_holder_text(&opened->holder, text));
     if (status == KW_OK)
-        status = kw_prove_slot(route, job->file);
-    kw_route_close(route);
+        status = kw_prove_slot(opened, self->file);
+    kw_holder_close(opened);
     if (status != KW_OK) {
         kw_buffer_append(reasons, kw_span_of_text("\n  "));
         kw_buffer_append(reasons, kw_span_of_text(kw_error_message()));
@@ -193,37 +195,38 @@ static bool route_proves(const reseal *job, kw_status status, kw_route *route, k
     return status == KW_OK;
 }
 
-static bool any_route_proves(const reseal *job, kw_buffer *reasons)
+static bool any_holder_proves(const reseal *self, kw_buffer *reasons)
 {
     const kw_settings *settings;
-    kw_route route = {0};
+    kw_open_holder opened = {0};
 
-    if (job->root_option != NULL &&
-        route_proves(job, kw_route_open_root(job->root_option, &route), &route, reasons))
+    if (self->root_option != NULL &&
+        holder_proves(self, kw_holder_open_root(self->root_option, &opened), &opened, reasons))
         return true;
 
-    kw_status status = kw_context_settings(job->context, &settings);
+    kw_status status = kw_invocation_settings(self->invocation, &settings);
     if (status != KW_OK)
-        return route_proves(job, status, &route, reasons);
-    if (route_proves(job, kw_route_open(job->context, "inproc", &route), &route, reasons) ||
-        route_proves(job, kw_route_open(job->context, "ipc", &route), &route, reasons))
+        return holder_proves(self, status, &opened, reasons);
+    if (holder_proves(self, kw_holder_open(self->invocation, "inproc", &opened), &opened,
+                      reasons) ||
+        holder_proves(self, kw_holder_open(self->invocation, "ipc", &opened), &opened, reasons))
         return true;
 
     /* Every other backend has the name of the kind of slot that it opens. */
-    for (size_t i = 0; i < job->file->slot_count; i++) {
-        const char *kind = job->file->slots[i].holder.kind;
+    for (size_t i = 0; i < self->file->slot_count; i++) {
+        const char *kind = self->file->slots[i].holder.kind;
         if (kw_backend_check_name(kind) == KW_OK &&
-            route_proves(job, kw_route_open(job->context, kind, &route), &route, reasons))
+            holder_proves(self, kw_holder_open(self->invocation, kind, &opened), &opened, reasons))
             return true;
     }
     return false;
 }
 
-static kw_status prove_a_remaining_slot(const reseal *job)
+static kw_status prove_a_remaining_slot(const reseal *self)
 {
     kw_buffer reasons = {0};
 
-    bool proved = any_route_proves(job, &reasons);
+    bool proved = any_holder_proves(self, &reasons);
     if (!proved && reasons.size > 0)
         kw_print_warning("no holder within reach opens a slot that would remain:%.*s",
                          (int)reasons.size, (const char *)reasons.data);
@@ -235,17 +238,17 @@ static kw_status prove_a_remaining_slot(const reseal *job)
                    "its holder, or name its root with --root FILE");
 }
 
-static kw_status drop_slots(reseal *job)
+static kw_status drop_slots(reseal *self)
 {
     kw_status status = KW_OK;
 
-    for (size_t i = 0; status == KW_OK && i < job->dropped_count; i++) {
-        status = kw_slots_remove(&job->file, &job->dropped[i]);
-        job->changed = true;
+    for (size_t i = 0; status == KW_OK && i < self->dropped_count; i++) {
+        status = kw_slots_remove(&self->file, &self->dropped[i]);
+        self->changed = true;
     }
     /* Added slots are proved in any case, and they remain. */
-    if (status == KW_OK && job->added.count == 0)
-        status = prove_a_remaining_slot(job);
+    if (status == KW_OK && self->added.count == 0)
+        status = prove_a_remaining_slot(self);
     return status;
 }
 
@@ -268,32 +271,32 @@ static kw_status render(const kw_keyfile *file, kw_span before, kw_buffer *after
     return status == KW_OK ? kw_buffer_status(after) : status;
 }
 
-static kw_status save(const reseal *job, kw_edit *edit)
+static kw_status save(const reseal *self, kw_edit *edit)
 {
     kw_buffer contents = {0};
 
-    kw_status status = render(job->file, kw_buffer_span(&edit->contents), &contents);
+    kw_status status = render(self->file, kw_buffer_span(&edit->contents), &contents);
     if (status == KW_OK)
-        status = kw_prove_contents(&job->added, kw_buffer_span(&contents));
+        status = kw_prove_contents(&self->added, kw_buffer_span(&contents));
     if (status == KW_OK)
         status = kw_edit_commit(edit, kw_buffer_span(&contents));
     kw_buffer_free(&contents);
     return status;
 }
 
-static kw_status print_outcome(const reseal *job)
+static kw_status print_outcome(const reseal *self)
 {
     char text[KW_HOLDER_TEXT_SIZE];
 
-    for (size_t i = 0; i < job->added.count; i++)
-        printf("%s %s.\n", job->sealed[i] ? "Added a slot for" : "There already is a slot for",
-               kw_holder_text(&job->added.routes[i].holder, text));
-    for (size_t i = 0; i < job->dropped_count; i++)
-        printf("Dropped the slot for %s.\n", kw_holder_text(&job->dropped[i], text));
-    if (job->dropped_count > 0)
+    for (size_t i = 0; i < self->added.count; i++)
+        printf("%s %s.\n", self->sealed[i] ? "Added a slot for" : "There already is a slot for",
+               kw_holder_text(&self->added.items[i].holder, text));
+    for (size_t i = 0; i < self->dropped_count; i++)
+        printf("Dropped the slot for %s.\n", kw_holder_text(&self->dropped[i], text));
+    if (self->dropped_count > 0)
         puts("Older copies of this file, such as backups, still have every slot they had.");
     putchar('\n');
-    return kw_report_print(job->file);
+    return kw_report_print(self->file);
 }
 
 /* To edit only the first would leave a dropped slot in the file. */
@@ -311,33 +314,33 @@ static kw_status check_single_key(const char *path, kw_span contents)
     return KW_OK;
 }
 
-static kw_status run(const kw_arguments *arguments, kw_context *context)
+static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
     const kw_list *to_add = &arguments->lists[KW_OPTION_ADD];
-    reseal job = {.context = context, .root_option = arguments->values[KW_OPTION_ROOT]};
+    reseal self = {.invocation = invocation, .root_option = arguments->values[KW_OPTION_ROOT]};
     kw_edit edit;
 
     kw_status status = kw_edit_open(&edit, arguments->operand);
     if (status == KW_OK)
         status =
-            kw_input_parse_keyfile(arguments->operand, kw_buffer_span(&edit.contents), &job.file);
+            kw_input_parse_keyfile(arguments->operand, kw_buffer_span(&edit.contents), &self.file);
     if (status == KW_OK)
         status = check_single_key(arguments->operand, kw_buffer_span(&edit.contents));
     if (status == KW_OK && to_add->count > 0)
-        status = kw_holders_open(context, arguments, KW_OPTION_ADD, &job.added);
+        status = kw_holders_open(invocation, arguments, KW_OPTION_ADD, &self.added);
     if (status == KW_OK)
-        status = choose_dropped(&job, &arguments->lists[KW_OPTION_DROP]);
+        status = choose_dropped(&self, &arguments->lists[KW_OPTION_DROP]);
     if (status == KW_OK)
-        status = add_slots(&job);
+        status = add_slots(&self);
     if (status == KW_OK)
-        status = drop_slots(&job);
-    if (status == KW_OK && job.changed)
-        status = save(&job, &edit);
+        status = drop_slots(&self);
+    if (status == KW_OK && self.changed)
+        status = save(&self, &edit);
     kw_edit_close(&edit);
     if (status == KW_OK)
-        status = print_outcome(&job);
-    kw_keyfile_free(job.file);
-    kw_holders_close(&job.added);
+        status = print_outcome(&self);
+    kw_keyfile_free(self.file);
+    kw_holders_close(&self.added);
     return status;
 }
 

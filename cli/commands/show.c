@@ -4,12 +4,12 @@
 #include "keys/input.h"
 #include "print/report.h"
 
-static kw_status run(const kw_arguments *arguments, kw_context *context)
+static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
     kw_buffer contents = {0};
     kw_keyfile *file = NULL;
 
-    (void)context;
+    (void)invocation;
     kw_status status = kw_file_read(arguments->operand, &contents);
     if (status == KW_OK)
         status = kw_input_parse_keyfile(arguments->operand, kw_buffer_span(&contents), &file);

@@ -62,13 +62,13 @@ static kw_status print_metrics(kw_backend *backend)
     return status;
 }
 
-static kw_status run(const kw_arguments *arguments, kw_context *context)
+static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
     const kw_settings *settings;
     kw_backend *backend = NULL;
     kw_counters counters = {0};
 
-    kw_status status = kw_context_settings(context, &settings);
+    kw_status status = kw_invocation_settings(invocation, &settings);
     if (status == KW_OK)
         status = kw_backend_open("ipc", settings, &backend);
     if (status != KW_OK)

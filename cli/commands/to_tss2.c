@@ -55,7 +55,7 @@ static kw_status render(const kw_keyfile *file, const char *prefix, kw_buffer *t
     return status;
 }
 
-static kw_status run(const kw_arguments *arguments, [[maybe_unused]] kw_context *context)
+static kw_status run(const kw_arguments *arguments, [[maybe_unused]] kw_invocation *invocation)
 {
     const char *path = arguments->operand;
     const kw_output output = {

@@ -38,7 +38,7 @@ static void check_keyd_config(kw_doctor *doctor)
     const char *theirs = kw_settings_get(&settings, KW_SETTING_SOCKET);
     if (status == KW_ERROR_CONFIG)
         kw_found_failure(&doctor->findings, "correct keyd's config");
-    else if (status == KW_OK && doctor->route.backend == NULL && strcmp(ours, theirs) != 0)
+    else if (status == KW_OK && doctor->opened.backend == NULL && strcmp(ours, theirs) != 0)
         kw_found_note("%s has another socket: %s", path, theirs);
     kw_settings_free(&settings);
 }
@@ -46,23 +46,24 @@ static void check_keyd_config(kw_doctor *doctor)
 void kw_doctor_check_holder(kw_doctor *doctor)
 {
     char text[KW_HOLDER_TEXT_SIZE];
-    kw_route *route = &doctor->route;
+    kw_open_holder *opened = &doctor->opened;
 
     if (doctor->backend == NULL) {
         kw_found_note("the holder was not checked, for want of a backend");
         return;
     }
-    kw_status status = kw_backend_open(doctor->backend, &doctor->settings, &route->backend);
+    kw_status status = kw_backend_open(doctor->backend, &doctor->settings, &opened->backend);
     if (status != KW_OK)
-        route->backend = NULL;
+        opened->backend = NULL;
     else
-        status = kw_backend_describe(route->backend, &route->holder);
+        status = kw_backend_describe(opened->backend, &opened->holder);
 
     if (status == KW_OK) {
-        kw_found_ok("backend %s reaches %s", doctor->backend, kw_holder_text(&route->holder, text));
+        kw_found_ok("backend %s reaches %s", doctor->backend,
+                    kw_holder_text(&opened->holder, text));
     } else {
         kw_found_failure(&doctor->findings, "start the holder, or correct the backend's settings");
-        kw_route_close(route);
+        kw_holder_close(opened);
     }
     if (strcmp(doctor->backend, "ipc") == 0)
         check_keyd_config(doctor);

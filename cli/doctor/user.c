@@ -43,7 +43,7 @@ static bool opens_a_slot(const kw_doctor *doctor, const char *path, kw_holder *h
         opens = kw_root_unseal(&root, doctor->file, &private_key) == KW_OK;
     else if (opens)
         opens =
-            doctor->route.backend != NULL && kw_holder_equal(&root.holder, &doctor->route.holder);
+            doctor->opened.backend != NULL && kw_holder_equal(&root.holder, &doctor->opened.holder);
     *holder = root.holder;
     kw_root_wipe(&root);
     kw_buffer_free(&private_key);
@@ -95,12 +95,12 @@ static void check_holder(const worker *self)
     kw_doctor *doctor = self->doctor;
     kw_holder holder;
 
-    if (doctor->route.backend == NULL) {
+    if (doctor->opened.backend == NULL) {
         kw_found_note("user %s's access was not checked, for want of a holder", self->name);
         return;
     }
-    kw_status status = doctor->slot_works ? kw_prove_slot(&doctor->route, doctor->file)
-                                          : kw_backend_describe(doctor->route.backend, &holder);
+    kw_status status = doctor->slot_works ? kw_prove_slot(&doctor->opened, doctor->file)
+                                          : kw_backend_describe(doctor->opened.backend, &holder);
     if (status == KW_OK) {
         kw_found_ok("user %s %s", self->name,
                     doctor->slot_works ? "can use the key" : "reaches the holder");

@@ -3,21 +3,21 @@
 #include <string.h>
 #include <unistd.h>
 
-static kw_status open_backend(const char *name, const kw_settings *settings, kw_route *route)
+static kw_status open_backend(const char *name, const kw_settings *settings, kw_open_holder *opened)
 {
-    kw_status status = kw_backend_open(name, settings, &route->backend);
+    kw_status status = kw_backend_open(name, settings, &opened->backend);
 
     if (status != KW_OK) {
-        route->backend = NULL;
+        opened->backend = NULL;
         return status;
     }
-    status = kw_backend_describe(route->backend, &route->holder);
+    status = kw_backend_describe(opened->backend, &opened->holder);
     if (status != KW_OK)
-        kw_route_close(route);
+        kw_holder_close(opened);
     return status;
 }
 
-kw_status kw_route_open_root(const char *path, kw_route *route)
+kw_status kw_holder_open_root(const char *path, kw_open_holder *opened)
 {
     kw_settings settings = {0};
 
@@ -28,59 +28,59 @@ kw_status kw_route_open_root(const char *path, kw_route *route)
                        path);
     kw_status status = kw_settings_set(&settings, KW_SETTING_ROOT, path);
     if (status == KW_OK)
-        status = open_backend("inproc", &settings, route);
+        status = open_backend("inproc", &settings, opened);
     kw_settings_free(&settings);
     return status;
 }
 
-kw_status kw_route_open(kw_context *context, const char *name, kw_route *route)
+kw_status kw_holder_open(kw_invocation *invocation, const char *name, kw_open_holder *opened)
 {
     const kw_settings *settings;
 
     if (strncmp(name, KW_ROOT_PREFIX, strlen(KW_ROOT_PREFIX)) == 0)
-        return kw_route_open_root(name + strlen(KW_ROOT_PREFIX), route);
+        return kw_holder_open_root(name + strlen(KW_ROOT_PREFIX), opened);
 
     kw_status status = kw_backend_check_name(name);
     if (status != KW_OK)
         return kw_fail(status, "%s (a root file is named as " KW_ROOT_PREFIX "FILE)",
                        kw_error_message());
-    status = kw_context_settings(context, &settings);
-    return status == KW_OK ? open_backend(name, settings, route) : status;
+    status = kw_invocation_settings(invocation, &settings);
+    return status == KW_OK ? open_backend(name, settings, opened) : status;
 }
 
-void kw_route_close(kw_route *route)
+void kw_holder_close(kw_open_holder *opened)
 {
-    if (route->backend != NULL)
-        kw_backend_close(route->backend);
-    route->backend = NULL;
+    if (opened->backend != NULL)
+        kw_backend_close(opened->backend);
+    opened->backend = NULL;
 }
 
-static kw_status open_configured(kw_context *context, kw_holders *holders)
+static kw_status open_configured(kw_invocation *invocation, kw_holders *holders)
 {
     const kw_settings *settings;
 
-    kw_status status = kw_context_settings(context, &settings);
+    kw_status status = kw_invocation_settings(invocation, &settings);
     if (status == KW_OK)
         status = open_backend(kw_settings_get(settings, KW_SETTING_BACKEND), settings,
-                              &holders->routes[0]);
+                              &holders->items[0]);
     holders->count = status == KW_OK ? 1 : 0;
     return status;
 }
 
-static kw_status open_named(kw_context *context, const kw_list *names, kw_holders *holders)
+static kw_status open_named(kw_invocation *invocation, const kw_list *names, kw_holders *holders)
 {
     if (names->count == 0)
-        return open_configured(context, holders);
+        return open_configured(invocation, holders);
 
     for (size_t i = 0; i < names->count; i++) {
-        kw_route route = {0};
-        kw_status status = kw_route_open(context, names->items[i], &route);
+        kw_open_holder opened = {0};
+        kw_status status = kw_holder_open(invocation, names->items[i], &opened);
         if (status != KW_OK)
             return status;
-        if (kw_holders_include(holders, &route.holder))
-            kw_route_close(&route);
+        if (kw_holders_include(holders, &opened.holder))
+            kw_holder_close(&opened);
         else
-            holders->routes[holders->count++] = route;
+            holders->items[holders->count++] = opened;
     }
     return KW_OK;
 }
@@ -90,8 +90,8 @@ static kw_status bind_to_pcrs(kw_holders *holders, const char *pcrs)
     bool bound = false;
 
     for (size_t i = 0; i < holders->count; i++) {
-        if (strcmp(holders->routes[i].holder.kind, KW_KIND_TPM) == 0) {
-            holders->routes[i].terms.pcrs = kw_span_of_text(pcrs);
+        if (strcmp(holders->items[i].holder.kind, KW_KIND_TPM) == 0) {
+            holders->items[i].terms.pcrs = kw_span_of_text(pcrs);
             bound = true;
         }
     }
@@ -101,7 +101,7 @@ static kw_status bind_to_pcrs(kw_holders *holders, const char *pcrs)
     return KW_OK;
 }
 
-kw_status kw_holders_open(kw_context *context, const kw_arguments *arguments, kw_option list,
+kw_status kw_holders_open(kw_invocation *invocation, const kw_arguments *arguments, kw_option list,
                           kw_holders *holders)
 {
     const char *pcrs = arguments->values[KW_OPTION_PCRS];
@@ -111,10 +111,10 @@ kw_status kw_holders_open(kw_context *context, const kw_arguments *arguments, kw
         kw_policy_write(users->items, users->count, usage->items, usage->count, &holders->policy);
 
     if (status == KW_OK)
-        status = open_named(context, &arguments->lists[list], holders);
+        status = open_named(invocation, &arguments->lists[list], holders);
     for (size_t i = 0; i < holders->count; i++) {
-        holders->routes[i].terms.policy = kw_buffer_span(&holders->policy);
-        holders->routes[i].terms.may_be_volatile = kw_arguments_has(arguments, KW_OPTION_VOLATILE);
+        holders->items[i].terms.policy = kw_buffer_span(&holders->policy);
+        holders->items[i].terms.may_be_volatile = kw_arguments_has(arguments, KW_OPTION_VOLATILE);
     }
     return status == KW_OK && pcrs != NULL ? bind_to_pcrs(holders, pcrs) : status;
 }
@@ -122,7 +122,7 @@ kw_status kw_holders_open(kw_context *context, const kw_arguments *arguments, kw
 bool kw_holders_include(const kw_holders *holders, const kw_holder *holder)
 {
     for (size_t i = 0; i < holders->count; i++) {
-        if (kw_holder_equal(&holders->routes[i].holder, holder))
+        if (kw_holder_equal(&holders->items[i].holder, holder))
             return true;
     }
     return false;
@@ -131,6 +131,6 @@ bool kw_holders_include(const kw_holders *holders, const kw_holder *holder)
 void kw_holders_close(kw_holders *holders)
 {
     while (holders->count > 0)
-        kw_route_close(&holders->routes[--holders->count]);
+        kw_holder_close(&holders->items[--holders->count]);
     kw_buffer_free(&holders->policy);
 }

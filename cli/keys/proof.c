@@ -144,18 +144,18 @@ static kw_status prove_by_using(kw_key *key, const kw_keyfile *file)
                    file->spec.type->name);
 }
 
-kw_status kw_prove_slot(const kw_route *route, const kw_keyfile *file)
+kw_status kw_prove_slot(const kw_open_holder *opened, const kw_keyfile *file)
 {
     char holder[KW_HOLDER_TEXT_SIZE];
     kw_key *key = NULL;
 
-    kw_status status = kw_backend_load(route->backend, file, &key);
+    kw_status status = kw_backend_load(opened->backend, file, &key);
     if (status == KW_OK)
         status = prove_by_using(key, file);
     kw_key_unload(key);
     if (status != KW_OK)
         return kw_fail_within(status, "%s cannot use the key",
-                              kw_holder_text(&route->holder, holder));
+                              kw_holder_text(&opened->holder, holder));
     return KW_OK;
 }
 
@@ -165,7 +165,7 @@ kw_status kw_prove_contents(const kw_holders *holders, kw_span contents)
 
     kw_status status = kw_keyfile_from_contents(contents, &file);
     for (size_t i = 0; status == KW_OK && i < holders->count; i++)
-        status = kw_prove_slot(&holders->routes[i], file);
+        status = kw_prove_slot(&holders->items[i], file);
     kw_keyfile_free(file);
     return status;
 }

@@ -37,13 +37,13 @@ static kw_status fail_with_another_key(void)
     return kw_fail(KW_ERROR_DAMAGED, "the sealed key does not match the public key");
 }
 
-static kw_status import_and_seal(const kw_route *route, kw_span private_key,
+static kw_status import_and_seal(const kw_open_holder *opened, kw_span private_key,
                                  const kw_key_terms *terms, kw_keyfile **file)
 {
     kw_buffer public_key = {0};
     kw_key *key = NULL;
 
-    kw_status status = kw_backend_import(route->backend, private_key, terms, &key, &public_key);
+    kw_status status = kw_backend_import(opened->backend, private_key, terms, &key, &public_key);
     if (status == KW_OK)
         status = kw_key_seal(key, file);
     kw_key_unload(key);
@@ -51,15 +51,15 @@ static kw_status import_and_seal(const kw_route *route, kw_span private_key,
     return status;
 }
 
-kw_status kw_slots_add(kw_keyfile **file, const kw_route *route, kw_span private_key)
+kw_status kw_slots_add(kw_keyfile **file, const kw_open_holder *opened, kw_span private_key)
 {
-    kw_key_terms terms = route->terms;
+    kw_key_terms terms = opened->terms;
     kw_keyfile *sealed = NULL;
     const kw_slot *slot = NULL;
 
     if (*file != NULL)
         terms.policy = (*file)->policy;
-    kw_status status = import_and_seal(route, private_key, &terms, &sealed);
+    kw_status status = import_and_seal(opened, private_key, &terms, &sealed);
     if (status != KW_OK)
         return status;
     if (*file == NULL) {
@@ -67,11 +67,11 @@ kw_status kw_slots_add(kw_keyfile **file, const kw_route *route, kw_span private
         return KW_OK;
     }
 
-    status = kw_keyfile_find_slot(sealed, &route->holder, &slot);
+    status = kw_keyfile_find_slot(sealed, &opened->holder, &slot);
     if (status == KW_OK && !kw_span_equal(sealed->public_key, (*file)->public_key))
         status = fail_with_another_key();
     if (status == KW_OK)
-        status = rebuild(file, &route->holder, slot);
+        status = rebuild(file, &opened->holder, slot);
     kw_keyfile_free(sealed);
     return status;
 }
@@ -88,7 +88,7 @@ kw_status kw_slots_seal(const EVP_PKEY *key, const kw_holders *holders, kw_keyfi
     *file = NULL;
     kw_status status = kw_crypto_encode_private(key, &private_key);
     for (size_t i = 0; status == KW_OK && i < holders->count; i++)
-        status = kw_slots_add(file, &holders->routes[i], kw_buffer_span(&private_key));
+        status = kw_slots_add(file, &holders->items[i], kw_buffer_span(&private_key));
     kw_buffer_free(&private_key);
 
     /* The user is about to delete the original, so take no holder's word for what it sealed. */

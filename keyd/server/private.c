@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Time to finish a command and free the TPM's slots, once the application has given up on us. */
+/* Time to finish a command and free the TPM's room, once the application has given up on us. */
 #define GRACE_SECONDS 30
 
 static void *leave_if_stuck([[maybe_unused]] void *unused)

@@ -8,22 +8,23 @@
 
 static int encrypt_init(void *context, void *key, const OSSL_PARAM params[])
 {
-    return kw_context_start(context, key, EVP_PKEY_encrypt_init_ex, params);
+    return kw_operation_context_start(context, key, EVP_PKEY_encrypt_init_ex, params);
 }
 
 static int decrypt_init(void *context, void *key, const OSSL_PARAM params[])
 {
-    return kw_context_start(context, key, EVP_PKEY_decrypt_init_ex, params);
+    return kw_operation_context_start(context, key, EVP_PKEY_decrypt_init_ex, params);
 }
 
 static int encrypt_data(void *context, uint8_t *output, size_t *size, size_t capacity,
                         const uint8_t *input, size_t input_size)
 {
     *size = capacity;
-    return EVP_PKEY_encrypt(((kw_context *)context)->shadow, output, size, input, input_size);
+    return EVP_PKEY_encrypt(((kw_operation_context *)context)->shadow, output, size, input,
+                            input_size);
 }
 
-static kw_status describe_oaep(const kw_context *self, kw_request *request)
+static kw_status describe_oaep(const kw_operation_context *self, kw_request *request)
 {
     void *label = NULL;
     OSSL_PARAM params[] = {
@@ -47,7 +48,7 @@ static kw_status describe_oaep(const kw_context *self, kw_request *request)
     return KW_OK;
 }
 
-static kw_status describe(const kw_context *self, kw_request *request)
+static kw_status describe(const kw_operation_context *self, kw_request *request)
 {
     int mode = 0;
     unsigned implicit_rejection = 0; /* and so it stays, in an OpenSSL that lacks it */
@@ -76,7 +77,7 @@ static kw_status describe(const kw_context *self, kw_request *request)
 static int decrypt_data(void *context, uint8_t *output, size_t *size, size_t capacity,
                         const uint8_t *input, size_t input_size)
 {
-    const kw_context *self = context;
+    const kw_operation_context *self = context;
     kw_request request = {.operation = KW_DECRYPT, .input = {input, input_size}};
     size_t longest = 0;
 
@@ -86,7 +87,7 @@ static int decrypt_data(void *context, uint8_t *output, size_t *size, size_t cap
         *size = longest;
         return 1;
     }
-    kw_status status = kw_context_check_room(longest, capacity);
+    kw_status status = kw_operation_context_check_room(longest, capacity);
     if (status == KW_OK && self->key->algorithm == &kw_algorithm_rsa)
         status = describe(self, &request);
     if (status == KW_OK)
@@ -95,7 +96,7 @@ static int decrypt_data(void *context, uint8_t *output, size_t *size, size_t cap
 }
 
 /* The lists are the default provider's, and are static. */
-static const OSSL_PARAM *list_params(const kw_context *self,
+static const OSSL_PARAM *list_params(const kw_operation_context *self,
                                      const OSSL_PARAM *(*of_context)(const EVP_PKEY_CTX *),
                                      const OSSL_PARAM *(*of_method)(const EVP_ASYM_CIPHER *))
 {
@@ -119,16 +120,18 @@ static const OSSL_PARAM *settable(void *context, [[maybe_unused]] void *provider
 }
 
 static const OSSL_DISPATCH functions[] = {
-    KW_DISPATCH(ASYM_CIPHER_NEWCTX, asym_cipher_newctx, kw_context_new),
-    KW_DISPATCH(ASYM_CIPHER_FREECTX, asym_cipher_freectx, kw_context_free),
-    KW_DISPATCH(ASYM_CIPHER_DUPCTX, asym_cipher_dupctx, kw_context_duplicate),
+    KW_DISPATCH(ASYM_CIPHER_NEWCTX, asym_cipher_newctx, kw_operation_context_new),
+    KW_DISPATCH(ASYM_CIPHER_FREECTX, asym_cipher_freectx, kw_operation_context_free),
+    KW_DISPATCH(ASYM_CIPHER_DUPCTX, asym_cipher_dupctx, kw_operation_context_duplicate),
     KW_DISPATCH(ASYM_CIPHER_ENCRYPT_INIT, asym_cipher_encrypt_init, encrypt_init),
     KW_DISPATCH(ASYM_CIPHER_ENCRYPT, asym_cipher_encrypt, encrypt_data),
     KW_DISPATCH(ASYM_CIPHER_DECRYPT_INIT, asym_cipher_decrypt_init, decrypt_init),
     KW_DISPATCH(ASYM_CIPHER_DECRYPT, asym_cipher_decrypt, decrypt_data),
-    KW_DISPATCH(ASYM_CIPHER_GET_CTX_PARAMS, asym_cipher_get_ctx_params, kw_context_get_params),
+    KW_DISPATCH(ASYM_CIPHER_GET_CTX_PARAMS, asym_cipher_get_ctx_params,
+                kw_operation_context_get_params),
     KW_DISPATCH(ASYM_CIPHER_GETTABLE_CTX_PARAMS, asym_cipher_gettable_ctx_params, gettable),
-    KW_DISPATCH(ASYM_CIPHER_SET_CTX_PARAMS, asym_cipher_set_ctx_params, kw_context_set_params),
+    KW_DISPATCH(ASYM_CIPHER_SET_CTX_PARAMS, asym_cipher_set_ctx_params,
+                kw_operation_context_set_params),
     KW_DISPATCH(ASYM_CIPHER_SETTABLE_CTX_PARAMS, asym_cipher_settable_ctx_params, settable),
     KW_DISPATCH_END,
 };

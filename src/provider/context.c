@@ -2,16 +2,16 @@
 
 #include <stdlib.h>
 
-void *kw_context_new(void *provider)
+void *kw_operation_context_new(void *provider)
 {
-    kw_context *self = calloc(1, sizeof(*self));
+    kw_operation_context *self = calloc(1, sizeof(*self));
 
     if (self != NULL)
         self->provider = provider;
     return self;
 }
 
-static void clear(kw_context *self)
+static void clear(kw_operation_context *self)
 {
     if (self->message == NULL)
         EVP_PKEY_CTX_free(self->shadow);
@@ -19,10 +19,10 @@ static void clear(kw_context *self)
     EVP_MD_CTX_free(self->hash);
     kw_provider_key_release(self->peer);
     kw_provider_key_release(self->key);
-    *self = (kw_context){.provider = self->provider};
+    *self = (kw_operation_context){.provider = self->provider};
 }
 
-void kw_context_free(void *context)
+void kw_operation_context_free(void *context)
 {
     if (context != NULL)
         clear(context);
@@ -37,10 +37,10 @@ static bool copy_digest(const EVP_MD_CTX *original, EVP_MD_CTX **copy)
     return *copy != NULL && EVP_MD_CTX_copy_ex(*copy, original) == 1;
 }
 
-void *kw_context_duplicate(void *context)
+void *kw_operation_context_duplicate(void *context)
 {
-    const kw_context *self = context;
-    kw_context *copy = kw_context_new(self->provider);
+    const kw_operation_context *self = context;
+    kw_operation_context *copy = kw_operation_context_new(self->provider);
 
     if (copy == NULL)
         return NULL;
@@ -60,25 +60,25 @@ void *kw_context_duplicate(void *context)
     }
     if (copied)
         return copy;
-    kw_context_free(copy);
+    kw_operation_context_free(copy);
     return NULL;
 }
 
-int kw_context_get_params(void *context, OSSL_PARAM params[])
+int kw_operation_context_get_params(void *context, OSSL_PARAM params[])
 {
-    const kw_context *self = context;
+    const kw_operation_context *self = context;
 
     return self->shadow != NULL && EVP_PKEY_CTX_get_params(self->shadow, params) == 1;
 }
 
-int kw_context_set_params(void *context, const OSSL_PARAM params[])
+int kw_operation_context_set_params(void *context, const OSSL_PARAM params[])
 {
-    const kw_context *self = context;
+    const kw_operation_context *self = context;
 
     return self->shadow != NULL && EVP_PKEY_CTX_set_params(self->shadow, params) == 1;
 }
 
-bool kw_context_restart(kw_context *context, kw_provider_key *key)
+bool kw_operation_context_restart(kw_operation_context *context, kw_provider_key *key)
 {
     kw_provider_key *kept = kw_provider_key_share(key != NULL ? key : context->key);
 
@@ -87,16 +87,17 @@ bool kw_context_restart(kw_context *context, kw_provider_key *key)
     return kept != NULL && kept->public != NULL;
 }
 
-int kw_context_start(kw_context *context, kw_provider_key *key,
-                     int (*init)(EVP_PKEY_CTX *, const OSSL_PARAM[]), const OSSL_PARAM params[])
+int kw_operation_context_start(kw_operation_context *context, kw_provider_key *key,
+                               int (*init)(EVP_PKEY_CTX *, const OSSL_PARAM[]),
+                               const OSSL_PARAM params[])
 {
-    if (!kw_context_restart(context, key))
+    if (!kw_operation_context_restart(context, key))
         return 0;
     context->shadow = kw_provider_key_context(context->key);
     return context->shadow != NULL && init(context->shadow, params) == 1;
 }
 
-kw_status kw_context_check_room(size_t size, size_t capacity)
+kw_status kw_operation_context_check_room(size_t size, size_t capacity)
 {
     if (capacity < size)
         return kw_fail(KW_ERROR_INVALID, "the output buffer has %zu bytes, and needs %zu", capacity,

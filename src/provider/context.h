@@ -11,7 +11,7 @@
 #include "provider/key.h"
 
 /* One thread at a time, as with any OpenSSL context. */
-typedef struct kw_context {
+typedef struct kw_operation_context {
     kw_provider *provider;
     kw_provider_key *key;
     EVP_PKEY_CTX *shadow;
@@ -28,23 +28,24 @@ typedef struct kw_context {
     size_t context_size;
     /* Key exchange. */
     kw_provider_key *peer;
-} kw_context;
+} kw_operation_context;
 
 /* These have the types of the dispatch functions of all three operations. */
-void *kw_context_new(void *provider);
-void kw_context_free(void *context);
-void *kw_context_duplicate(void *context);
-int kw_context_get_params(void *context, OSSL_PARAM params[]);
-int kw_context_set_params(void *context, const OSSL_PARAM params[]);
+void *kw_operation_context_new(void *provider);
+void kw_operation_context_free(void *context);
+void *kw_operation_context_duplicate(void *context);
+int kw_operation_context_get_params(void *context, OSSL_PARAM params[]);
+int kw_operation_context_set_params(void *context, const OSSL_PARAM params[]);
 
 /* Forgets the last operation and takes a reference to `key`. NULL keeps the present key. */
-bool kw_context_restart(kw_context *context, kw_provider_key *key);
+bool kw_operation_context_restart(kw_operation_context *context, kw_provider_key *key);
 
 /* Restarts, and makes a shadow with a function such as EVP_PKEY_sign_init_ex. */
-int kw_context_start(kw_context *context, kw_provider_key *key,
-                     int (*init)(EVP_PKEY_CTX *, const OSSL_PARAM[]), const OSSL_PARAM params[]);
+int kw_operation_context_start(kw_operation_context *context, kw_provider_key *key,
+                               int (*init)(EVP_PKEY_CTX *, const OSSL_PARAM[]),
+                               const OSSL_PARAM params[]);
 
 /* Refuses an output buffer that could be too short, as the default provider does. */
-kw_status kw_context_check_room(size_t size, size_t capacity);
+kw_status kw_operation_context_check_room(size_t size, size_t capacity);
 
 #endif

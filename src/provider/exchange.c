@@ -13,9 +13,9 @@
 /* With a local key, the shadow has the private part and does the whole exchange. */
 static int init(void *context, void *key, const OSSL_PARAM params[])
 {
-    kw_context *self = context;
+    kw_operation_context *self = context;
 
-    if (!kw_context_restart(self, key))
+    if (!kw_operation_context_restart(self, key))
         return 0;
     EVP_PKEY *local = kw_secret_local(self->key->secret);
     self->shadow =
@@ -26,7 +26,7 @@ static int init(void *context, void *key, const OSSL_PARAM params[])
 /* The shadow compares the groups. The point is for the holder to validate. */
 static int set_peer(void *context, void *keydata)
 {
-    kw_context *self = context;
+    kw_operation_context *self = context;
     kw_provider_key *peer = keydata;
 
     if (peer->public == NULL || EVP_PKEY_derive_set_peer_ex(self->shadow, peer->public, 0) != 1)
@@ -37,7 +37,8 @@ static int set_peer(void *context, void *keydata)
     return 1;
 }
 
-static kw_status agree(const kw_context *self, uint8_t *secret, size_t *size, size_t capacity)
+static kw_status agree(const kw_operation_context *self, uint8_t *secret, size_t *size,
+                       size_t capacity)
 {
     kw_request request = {.operation = KW_DERIVE};
     uint8_t *point = NULL;
@@ -57,7 +58,7 @@ typedef struct kdf_settings {
     size_t info_size;
 } kdf_settings;
 
-static kw_status read_kdf(const kw_context *self, kdf_settings *kdf)
+static kw_status read_kdf(const kw_operation_context *self, kdf_settings *kdf)
 {
     OSSL_PARAM params[] = {
         OSSL_PARAM_octet_ptr(OSSL_EXCHANGE_PARAM_KDF_UKM, &kdf->info, 0),
@@ -91,7 +92,8 @@ static kw_status apply_kdf(kdf_settings *kdf, kw_span secret, uint8_t *output, s
 }
 
 /* Without a KDF, a short buffer gets the start of the secret, as from the default provider. */
-static kw_status derive_ecdh(const kw_context *self, uint8_t *output, size_t *size, size_t capacity)
+static kw_status derive_ecdh(const kw_operation_context *self, uint8_t *output, size_t *size,
+                             size_t capacity)
 {
     uint8_t secret[LONGEST_SECRET];
     size_t secret_size = 0;
@@ -100,7 +102,7 @@ static kw_status derive_ecdh(const kw_context *self, uint8_t *output, size_t *si
     bool has_kdf = kdf.name[0] != '\0';
 
     if (status == KW_OK)
-        status = kw_context_check_room(has_kdf ? *size : 1, capacity);
+        status = kw_operation_context_check_room(has_kdf ? *size : 1, capacity);
     if (status == KW_OK)
         status = agree(self, secret, &secret_size, sizeof(secret));
     if (status == KW_OK && has_kdf) {
@@ -115,7 +117,7 @@ static kw_status derive_ecdh(const kw_context *self, uint8_t *output, size_t *si
 
 static int derive(void *context, uint8_t *output, size_t *size, size_t capacity)
 {
-    const kw_context *self = context;
+    const kw_operation_context *self = context;
 
     if (kw_secret_local(self->key->secret) != NULL) {
         *size = capacity;
@@ -133,14 +135,14 @@ static int derive(void *context, uint8_t *output, size_t *size, size_t capacity)
     *size = (size_t)EVP_PKEY_get_size(self->key->public);
     if (output == NULL)
         return 1;
-    kw_status status = kw_context_check_room(*size, capacity);
+    kw_status status = kw_operation_context_check_room(*size, capacity);
     if (status == KW_OK)
         status = agree(self, output, size, capacity);
     return kw_provider_result(self->provider, status);
 }
 
 /* The lists are the default provider's, and are static. */
-static const OSSL_PARAM *list_params(const kw_context *self,
+static const OSSL_PARAM *list_params(const kw_operation_context *self,
                                      const OSSL_PARAM *(*of_context)(const EVP_PKEY_CTX *),
                                      const OSSL_PARAM *(*of_method)(const EVP_KEYEXCH *))
 {
@@ -164,18 +166,18 @@ static const OSSL_PARAM *settable(void *context, [[maybe_unused]] void *provider
 }
 
 #define COMMON_FUNCTIONS                                                                           \
-    KW_DISPATCH(KEYEXCH_NEWCTX, keyexch_newctx, kw_context_new),                                   \
-        KW_DISPATCH(KEYEXCH_FREECTX, keyexch_freectx, kw_context_free),                            \
-        KW_DISPATCH(KEYEXCH_DUPCTX, keyexch_dupctx, kw_context_duplicate),                         \
+    KW_DISPATCH(KEYEXCH_NEWCTX, keyexch_newctx, kw_operation_context_new),                         \
+        KW_DISPATCH(KEYEXCH_FREECTX, keyexch_freectx, kw_operation_context_free),                  \
+        KW_DISPATCH(KEYEXCH_DUPCTX, keyexch_dupctx, kw_operation_context_duplicate),               \
         KW_DISPATCH(KEYEXCH_INIT, keyexch_init, init),                                             \
         KW_DISPATCH(KEYEXCH_SET_PEER, keyexch_set_peer, set_peer),                                 \
         KW_DISPATCH(KEYEXCH_DERIVE, keyexch_derive, derive)
 
 static const OSSL_DISPATCH tunable_functions[] = {
     COMMON_FUNCTIONS,
-    KW_DISPATCH(KEYEXCH_GET_CTX_PARAMS, keyexch_get_ctx_params, kw_context_get_params),
+    KW_DISPATCH(KEYEXCH_GET_CTX_PARAMS, keyexch_get_ctx_params, kw_operation_context_get_params),
     KW_DISPATCH(KEYEXCH_GETTABLE_CTX_PARAMS, keyexch_gettable_ctx_params, gettable),
-    KW_DISPATCH(KEYEXCH_SET_CTX_PARAMS, keyexch_set_ctx_params, kw_context_set_params),
+    KW_DISPATCH(KEYEXCH_SET_CTX_PARAMS, keyexch_set_ctx_params, kw_operation_context_set_params),
     KW_DISPATCH(KEYEXCH_SETTABLE_CTX_PARAMS, keyexch_settable_ctx_params, settable),
     KW_DISPATCH_END,
 };

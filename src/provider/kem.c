@@ -5,25 +5,25 @@
 
 static int encapsulate_init(void *context, void *key, const OSSL_PARAM params[])
 {
-    return kw_context_start(context, key, EVP_PKEY_encapsulate_init, params);
+    return kw_operation_context_start(context, key, EVP_PKEY_encapsulate_init, params);
 }
 
 static int encapsulate(void *context, uint8_t *wrapped, size_t *wrapped_size, uint8_t *secret,
                        size_t *size)
 {
-    return EVP_PKEY_encapsulate(((kw_context *)context)->shadow, wrapped, wrapped_size, secret,
-                                size);
+    return EVP_PKEY_encapsulate(((kw_operation_context *)context)->shadow, wrapped, wrapped_size,
+                                secret, size);
 }
 
 static int decapsulate_init(void *context, void *key, const OSSL_PARAM params[])
 {
-    return kw_context_start(context, key, EVP_PKEY_decapsulate_init, params);
+    return kw_operation_context_start(context, key, EVP_PKEY_decapsulate_init, params);
 }
 
 static int decapsulate(void *context, uint8_t *secret, size_t *size, const uint8_t *wrapped,
                        size_t wrapped_size)
 {
-    const kw_context *self = context;
+    const kw_operation_context *self = context;
     kw_request request = {
         .operation = KW_DECRYPT, .padding = KW_PADDING_RAW, .input = {wrapped, wrapped_size}};
     size_t length = 0;
@@ -32,7 +32,7 @@ static int decapsulate(void *context, uint8_t *secret, size_t *size, const uint8
         return 0;
     /* Before OpenSSL 3.4 callers did not have to say how long their buffer is. */
     kw_status status = secret != NULL && size != NULL && OpenSSL_version_num() >= 0x30400000L
-                           ? kw_context_check_room(length, *size)
+                           ? kw_operation_context_check_room(length, *size)
                            : KW_OK;
     if (status == KW_OK && secret != NULL)
         status = wrapped_size == length
@@ -52,14 +52,14 @@ static const OSSL_PARAM *settable([[maybe_unused]] void *context, [[maybe_unused
 }
 
 static const OSSL_DISPATCH functions[] = {
-    KW_DISPATCH(KEM_NEWCTX, kem_newctx, kw_context_new),
-    KW_DISPATCH(KEM_FREECTX, kem_freectx, kw_context_free),
-    KW_DISPATCH(KEM_DUPCTX, kem_dupctx, kw_context_duplicate),
+    KW_DISPATCH(KEM_NEWCTX, kem_newctx, kw_operation_context_new),
+    KW_DISPATCH(KEM_FREECTX, kem_freectx, kw_operation_context_free),
+    KW_DISPATCH(KEM_DUPCTX, kem_dupctx, kw_operation_context_duplicate),
     KW_DISPATCH(KEM_ENCAPSULATE_INIT, kem_encapsulate_init, encapsulate_init),
     KW_DISPATCH(KEM_ENCAPSULATE, kem_encapsulate, encapsulate),
     KW_DISPATCH(KEM_DECAPSULATE_INIT, kem_decapsulate_init, decapsulate_init),
     KW_DISPATCH(KEM_DECAPSULATE, kem_decapsulate, decapsulate),
-    KW_DISPATCH(KEM_SET_CTX_PARAMS, kem_set_ctx_params, kw_context_set_params),
+    KW_DISPATCH(KEM_SET_CTX_PARAMS, kem_set_ctx_params, kw_operation_context_set_params),
     KW_DISPATCH(KEM_SETTABLE_CTX_PARAMS, kem_settable_ctx_params, settable),
     KW_DISPATCH_END,
 };

@@ -6,43 +6,44 @@
 static void *new_context(void *provider, const char *properties)
 {
     (void)properties;
-    return kw_context_new(provider);
+    return kw_operation_context_new(provider);
 }
 
 static int sign_init(void *context, void *key, const OSSL_PARAM params[])
 {
-    return kw_context_start(context, key, EVP_PKEY_sign_init_ex, params);
+    return kw_operation_context_start(context, key, EVP_PKEY_sign_init_ex, params);
 }
 
 static int verify_init(void *context, void *key, const OSSL_PARAM params[])
 {
-    return kw_context_start(context, key, EVP_PKEY_verify_init_ex, params);
+    return kw_operation_context_start(context, key, EVP_PKEY_verify_init_ex, params);
 }
 
 static int recover_init(void *context, void *key, const OSSL_PARAM params[])
 {
-    return kw_context_start(context, key, EVP_PKEY_verify_recover_init_ex, params);
+    return kw_operation_context_start(context, key, EVP_PKEY_verify_recover_init_ex, params);
 }
 
 static int verify(void *context, const uint8_t *signature, size_t size, const uint8_t *digest,
                   size_t digest_size)
 {
-    return EVP_PKEY_verify(((kw_context *)context)->shadow, signature, size, digest, digest_size);
+    return EVP_PKEY_verify(((kw_operation_context *)context)->shadow, signature, size, digest,
+                           digest_size);
 }
 
 static int recover(void *context, uint8_t *output, size_t *output_size, size_t capacity,
                    const uint8_t *signature, size_t size)
 {
     *output_size = capacity;
-    return EVP_PKEY_verify_recover(((kw_context *)context)->shadow, output, output_size, signature,
-                                   size);
+    return EVP_PKEY_verify_recover(((kw_operation_context *)context)->shadow, output, output_size,
+                                   signature, size);
 }
 
 /* `input` is a digest, or for EdDSA and ML-DSA the message. */
 static int sign(void *context, uint8_t *signature, size_t *size, size_t capacity,
                 const uint8_t *input, size_t input_size)
 {
-    const kw_context *self = context;
+    const kw_operation_context *self = context;
     kw_request request = {.operation = KW_SIGN, .input = {input, input_size}};
     size_t longest = (size_t)EVP_PKEY_get_size(self->key->public);
 
@@ -50,7 +51,7 @@ static int sign(void *context, uint8_t *signature, size_t *size, size_t capacity
         *size = longest;
         return 1;
     }
-    kw_status status = kw_context_check_room(longest, capacity);
+    kw_status status = kw_operation_context_check_room(longest, capacity);
     if (status == KW_OK)
         status = kw_signature_describe(self, &request);
     if (status == KW_OK)
@@ -59,7 +60,7 @@ static int sign(void *context, uint8_t *signature, size_t *size, size_t capacity
 }
 
 /* Makes a shadow for the key that `self` has. */
-static bool start_shadow(kw_context *self, const char *digest, EVP_PKEY *public,
+static bool start_shadow(kw_operation_context *self, const char *digest, EVP_PKEY *public,
                          const OSSL_PARAM params[])
 {
     if (self->message == NULL)
@@ -73,7 +74,7 @@ static bool start_shadow(kw_context *self, const char *digest, EVP_PKEY *public,
     return started == 1 && kw_signature_note(self, params);
 }
 
-static bool ensure_shadow(kw_context *self)
+static bool ensure_shadow(kw_operation_context *self)
 {
     return self->deferred_digest == NULL ||
            start_shadow(self, self->deferred_digest, self->key->public, NULL);
@@ -81,22 +82,22 @@ static bool ensure_shadow(kw_context *self)
 
 static int get_params(void *context, OSSL_PARAM params[])
 {
-    return ensure_shadow(context) && kw_context_get_params(context, params);
+    return ensure_shadow(context) && kw_operation_context_get_params(context, params);
 }
 
 static int set_params(void *context, const OSSL_PARAM params[])
 {
-    return ensure_shadow(context) && kw_context_set_params(context, params) &&
+    return ensure_shadow(context) && kw_operation_context_set_params(context, params) &&
            kw_signature_note(context, params);
 }
 
 /* Without a key, OpenSSL is starting the same context again, and so do we with the shadow. */
-static int start_message(kw_context *self, const char *digest, kw_provider_key *key, bool signing,
-                         const OSSL_PARAM params[])
+static int start_message(kw_operation_context *self, const char *digest, kw_provider_key *key,
+                         bool signing, const OSSL_PARAM params[])
 {
     bool anew = key != NULL || !ensure_shadow(self) || self->message == NULL;
 
-    if (anew && !kw_context_restart(self, key))
+    if (anew && !kw_operation_context_restart(self, key))
         return 0;
     self->signs = signing;
     return start_shadow(self, digest, anew ? self->key->public : NULL, params);
@@ -116,7 +117,7 @@ static int message_verify_init(void *context, const char *digest, void *key,
 
 static int hash_sign_init(void *context, const char *digest, void *key, const OSSL_PARAM params[])
 {
-    kw_context *self = context;
+    kw_operation_context *self = context;
     const kw_provider_key *given = key;
     const EVP_MD *common = given != NULL && given->algorithm == &kw_algorithm_ec && params == NULL
                                ? kw_provider_common_digest(self->provider, digest)
@@ -124,7 +125,7 @@ static int hash_sign_init(void *context, const char *digest, void *key, const OS
 
     /* Making the shadow would be most of what the provider adds to a signature. */
     if (common != NULL) {
-        if (!kw_context_restart(self, key))
+        if (!kw_operation_context_restart(self, key))
             return 0;
         self->signs = true;
         self->deferred_digest = EVP_MD_get0_name(common);
@@ -140,7 +141,7 @@ static int hash_sign_init(void *context, const char *digest, void *key, const OS
 
 static int hash_sign_update(void *context, const uint8_t *data, size_t size)
 {
-    const kw_context *self = context;
+    const kw_operation_context *self = context;
 
     return self->hash != NULL && EVP_DigestUpdate(self->hash, data, size) == 1;
 }
@@ -148,7 +149,7 @@ static int hash_sign_update(void *context, const uint8_t *data, size_t size)
 /* Finishes a copy of the hash, so that the context can take more data, as OpenSSL's own can. */
 static int hash_sign_final(void *context, uint8_t *signature, size_t *size, size_t capacity)
 {
-    const kw_context *self = context;
+    const kw_operation_context *self = context;
     uint8_t digest[EVP_MAX_MD_SIZE];
     unsigned digest_size = 0;
     EVP_MD_CTX *copy = NULL;
@@ -170,18 +171,19 @@ static int hash_sign(void *context, uint8_t *signature, size_t *size, size_t cap
 
 static int hash_verify_update(void *context, const uint8_t *data, size_t size)
 {
-    return EVP_DigestVerifyUpdate(((kw_context *)context)->message, data, size);
+    return EVP_DigestVerifyUpdate(((kw_operation_context *)context)->message, data, size);
 }
 
 static int hash_verify_final(void *context, const uint8_t *signature, size_t size)
 {
-    return EVP_DigestVerifyFinal(((kw_context *)context)->message, signature, size);
+    return EVP_DigestVerifyFinal(((kw_operation_context *)context)->message, signature, size);
 }
 
 static int message_verify(void *context, const uint8_t *signature, size_t size, const uint8_t *data,
                           size_t data_size)
 {
-    return EVP_DigestVerify(((kw_context *)context)->message, signature, size, data, data_size);
+    return EVP_DigestVerify(((kw_operation_context *)context)->message, signature, size, data,
+                            data_size);
 }
 
 #if OPENSSL_VERSION_PREREQ(3, 4)
@@ -199,7 +201,7 @@ static int whole_verify_init(void *context, void *key, const OSSL_PARAM params[]
 static int whole_sign(void *context, uint8_t *signature, size_t *size, size_t capacity,
                       const uint8_t *input, size_t input_size)
 {
-    const kw_context *self = context;
+    const kw_operation_context *self = context;
 
     if (self->message == NULL && signature != NULL)
         return kw_provider_result(
@@ -211,7 +213,7 @@ static int whole_sign(void *context, uint8_t *signature, size_t *size, size_t ca
 static int whole_verify(void *context, const uint8_t *signature, size_t size, const uint8_t *input,
                         size_t input_size)
 {
-    return (((kw_context *)context)->message != NULL ? message_verify : verify)(
+    return (((kw_operation_context *)context)->message != NULL ? message_verify : verify)(
         context, signature, size, input, input_size);
 }
 
@@ -228,7 +230,7 @@ static int whole_verify(void *context, const uint8_t *signature, size_t size, co
 #endif
 
 /* What can be set depends on the state of the context, if there is one. The lists are static. */
-static const OSSL_PARAM *list_params(kw_context *self, const char *name, bool settable)
+static const OSSL_PARAM *list_params(kw_operation_context *self, const char *name, bool settable)
 {
     if (self != NULL && ensure_shadow(self) && self->shadow != NULL)
         return (settable ? EVP_PKEY_CTX_settable_params
@@ -276,8 +278,8 @@ static const OSSL_PARAM *list_params(kw_context *self, const char *name, bool se
     }                                                                                              \
     static const OSSL_DISPATCH id##_functions[] = {                                                \
         KW_DISPATCH(SIGNATURE_NEWCTX, signature_newctx, new_context),                              \
-        KW_DISPATCH(SIGNATURE_FREECTX, signature_freectx, kw_context_free),                        \
-        KW_DISPATCH(SIGNATURE_DUPCTX, signature_dupctx, kw_context_duplicate),                     \
+        KW_DISPATCH(SIGNATURE_FREECTX, signature_freectx, kw_operation_context_free),              \
+        KW_DISPATCH(SIGNATURE_DUPCTX, signature_dupctx, kw_operation_context_duplicate),           \
         KW_DISPATCH(SIGNATURE_GET_CTX_PARAMS, signature_get_ctx_params, get_params),               \
         KW_DISPATCH(SIGNATURE_GETTABLE_CTX_PARAMS, signature_gettable_ctx_params, id##_gettable),  \
         KW_DISPATCH(SIGNATURE_SET_CTX_PARAMS, signature_set_ctx_params, set_params),               \

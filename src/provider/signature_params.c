@@ -8,7 +8,8 @@
 #define SALT_DIGEST_OR_LESS (-4)
 
 /* NULL also if this algorithm has no such parameter, in which case the shadow has ignored it. */
-static const OSSL_PARAM *given(const kw_context *self, const OSSL_PARAM params[], const char *name)
+static const OSSL_PARAM *given(const kw_operation_context *self, const OSSL_PARAM params[],
+                               const char *name)
 {
     const OSSL_PARAM *param = OSSL_PARAM_locate_const(params, name);
 
@@ -25,7 +26,7 @@ static bool departs_from(const OSSL_PARAM *param, int usual)
     return param != NULL && (!OSSL_PARAM_get_int(param, &value) || value != usual);
 }
 
-bool kw_signature_note(kw_context *self, const OSSL_PARAM params[])
+bool kw_signature_note(kw_operation_context *self, const OSSL_PARAM params[])
 {
     const OSSL_PARAM *instance = given(self, params, KW_PARAM_INSTANCE);
     const OSSL_PARAM *string = given(self, params, KW_PARAM_CONTEXT);
@@ -50,7 +51,7 @@ bool kw_signature_note(kw_context *self, const OSSL_PARAM params[])
 }
 
 /* Turns OpenSSL's symbolic lengths into a number of bytes (RFC 8017, section 9.1.1). */
-static kw_status resolve_salt(const kw_context *self, int salt, kw_request *request)
+static kw_status resolve_salt(const kw_operation_context *self, int salt, kw_request *request)
 {
     int digest_size = (int)request->input.size;
     int most = (EVP_PKEY_get_bits(self->key->public) + 6) / 8 - digest_size - 2;
@@ -65,7 +66,7 @@ static kw_status resolve_salt(const kw_context *self, int salt, kw_request *requ
     return KW_OK;
 }
 
-static kw_status describe_rsa(const kw_context *self, kw_request *request)
+static kw_status describe_rsa(const kw_operation_context *self, kw_request *request)
 {
     int mode = 0;
     int salt = 0;
@@ -88,7 +89,7 @@ static kw_status describe_rsa(const kw_context *self, kw_request *request)
     return status;
 }
 
-static kw_status describe_ecdsa(const kw_context *self, kw_request *request)
+static kw_status describe_ecdsa(const kw_operation_context *self, kw_request *request)
 {
     size_t expected = 0;
     OSSL_PARAM params[] = {
@@ -107,7 +108,7 @@ static kw_status describe_ecdsa(const kw_context *self, kw_request *request)
     return KW_OK;
 }
 
-kw_status kw_signature_describe(const kw_context *self, kw_request *request)
+kw_status kw_signature_describe(const kw_operation_context *self, kw_request *request)
 {
     const kw_algorithm *algorithm = self->key->algorithm;
 

@@ -23,7 +23,7 @@ static bool is_genuine(const uint8_t *image, size_t capacity, const kw_image_tru
 
         if (!kw_image_hash_block(for_blocks, header->hash, index, image + start, length, digest))
             return false;
-        kw_image_root_add(&verifier.root, digest, 1);
+        kw_image_tree_add(&verifier.tree, digest, 1);
     }
     return kw_image_verifier_finish(&verifier) == KW_IMAGE_GOOD;
 }

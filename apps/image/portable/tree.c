@@ -31,32 +31,32 @@ bool kw_image_hash_key(const kw_image_hash *hash, kw_image_hash_id id, const uin
            hash->finish(hash->state, key_hash);
 }
 
-void kw_image_root_begin(kw_image_root *root, const kw_image_hash *hash,
+void kw_image_tree_begin(kw_image_tree *tree, const kw_image_hash *hash,
                          const kw_image_header *header)
 {
     uint8_t tag = TAG_HEADER;
     uint8_t bytes[KW_IMAGE_HEADER_SIZE];
     uint8_t start[1 + KW_IMAGE_LONGEST_DIGEST] = {TAG_ROOT};
 
-    *root = (kw_image_root){
+    *tree = (kw_image_tree){
         .hash = *hash,
         .digest_size = kw_image_digest_size(header->hash),
         .blocks_left = kw_image_block_count(header),
     };
     kw_image_header_write(header, bytes);
-    root->failed = !hash_two(hash, header->hash, &tag, 1, bytes, sizeof(bytes), start + 1) ||
+    tree->failed = !hash_two(hash, header->hash, &tag, 1, bytes, sizeof(bytes), start + 1) ||
                    !hash->begin(hash->state, header->hash) ||
-                   !hash->update(hash->state, start, 1 + root->digest_size);
+                   !hash->update(hash->state, start, 1 + tree->digest_size);
 }
 
-void kw_image_root_add(kw_image_root *root, const uint8_t *digests, size_t count)
+void kw_image_tree_add(kw_image_tree *tree, const uint8_t *digests, size_t count)
 {
-    root->failed = root->failed || count > root->blocks_left ||
-                   !root->hash.update(root->hash.state, digests, count * root->digest_size);
-    root->blocks_left -= count;
+    tree->failed = tree->failed || count > tree->blocks_left ||
+                   !tree->hash.update(tree->hash.state, digests, count * tree->digest_size);
+    tree->blocks_left -= count;
 }
 
-bool kw_image_root_finish(kw_image_root *root, uint8_t *digest)
+bool kw_image_tree_finish(kw_image_tree *tree, uint8_t *digest)
 {
-    return !root->failed && root->blocks_left == 0 && root->hash.finish(root->hash.state, digest);
+    return !tree->failed && tree->blocks_left == 0 && tree->hash.finish(tree->hash.state, digest);
 }

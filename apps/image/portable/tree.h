@@ -1,4 +1,5 @@
-/* The hashes of an image: one for each block, in any order or all at once, and the root of them. */
+/* The hashes of an image: one for each block, in any order or all at once, and the top hash over
+ * them. */
 #ifndef KW_IMAGE_TREE_H
 #define KW_IMAGE_TREE_H
 
@@ -19,21 +20,21 @@ bool kw_image_hash_block(const kw_image_hash *hash, kw_image_hash_id id, uint64_
 bool kw_image_hash_key(const kw_image_hash *hash, kw_image_hash_id id, const uint8_t *key,
                        size_t size, uint8_t key_hash[KW_IMAGE_LONGEST_DIGEST]);
 
-/* A failure is remembered, and reported by kw_image_root_finish. */
-typedef struct kw_image_root {
-    kw_image_hash hash; /* in use until the root is finished, so blocks need another */
+/* A failure is remembered, and reported by kw_image_tree_finish. */
+typedef struct kw_image_tree {
+    kw_image_hash hash; /* in use until the tree is finished, so blocks need another */
     size_t digest_size;
     uint64_t blocks_left;
     bool failed;
-} kw_image_root;
+} kw_image_tree;
 
-void kw_image_root_begin(kw_image_root *root, const kw_image_hash *hash,
+void kw_image_tree_begin(kw_image_tree *tree, const kw_image_hash *hash,
                          const kw_image_header *header);
 
 /* Takes the digests of the next `count` blocks, one after another with no gaps. */
-void kw_image_root_add(kw_image_root *root, const uint8_t *digests, size_t count);
+void kw_image_tree_add(kw_image_tree *tree, const uint8_t *digests, size_t count);
 
 /* False too unless exactly the header's number of blocks were added. */
-bool kw_image_root_finish(kw_image_root *root, uint8_t *digest);
+bool kw_image_tree_finish(kw_image_tree *tree, uint8_t *digest);
 
 #endif

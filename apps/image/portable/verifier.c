@@ -8,7 +8,7 @@ kw_image_verdict kw_image_verifier_begin(kw_image_verifier *verifier, const uint
     uint8_t key_hash[KW_IMAGE_LONGEST_DIGEST];
 
     /* So that a caller who overlooks a failure here cannot finish with success. */
-    *verifier = (kw_image_verifier){.root.failed = true, .key = key};
+    *verifier = (kw_image_verifier){.tree.failed = true, .key = key};
     kw_image_verdict verdict = kw_image_header_read(prefix, file_size, &verifier->header);
     if (verdict != KW_IMAGE_GOOD)
         return verdict;
@@ -20,18 +20,18 @@ kw_image_verdict kw_image_verifier_begin(kw_image_verifier *verifier, const uint
         return KW_IMAGE_BAD_HEADER;
     verifier->signature = prefix + KW_IMAGE_HEADER_SIZE;
     /* A header that reads has one encoding, so this hashes the very bytes of the file. */
-    kw_image_root_begin(&verifier->root, hash, header);
+    kw_image_tree_begin(&verifier->tree, hash, header);
     return KW_IMAGE_GOOD;
 }
 
 kw_image_verdict kw_image_verifier_finish(kw_image_verifier *verifier)
 {
     const kw_image_trusted_key *key = verifier->key;
-    uint8_t root[KW_IMAGE_LONGEST_DIGEST];
+    uint8_t top[KW_IMAGE_LONGEST_DIGEST];
 
-    if (!kw_image_root_finish(&verifier->root, root))
+    if (!kw_image_tree_finish(&verifier->tree, top))
         return KW_IMAGE_HASH_FAILED;
-    return key->verify(key->state, verifier->header.hash, root, verifier->signature)
+    return key->verify(key->state, verifier->header.hash, top, verifier->signature)
                ? KW_IMAGE_GOOD
                : KW_IMAGE_BAD_SIGNATURE;
 }

@@ -1,5 +1,5 @@
 /*
- * Deciding whether an image is genuine. Begin, add every block's digest to `root`, and finish. No
+ * Deciding whether an image is genuine. Begin, add every block's digest to `tree`, and finish. No
  * byte of the payload can be trusted until finishing gives KW_IMAGE_GOOD.
  */
 #ifndef KW_IMAGE_VERIFIER_H
@@ -15,13 +15,13 @@ typedef struct kw_image_trusted_key {
     size_t der_size;
     void *state;
     /* Must also refuse an ECDSA signature whose s is more than half the curve's order. */
-    bool (*verify)(void *state, kw_image_hash_id id, const uint8_t *root, const uint8_t *signature);
+    bool (*verify)(void *state, kw_image_hash_id id, const uint8_t *top, const uint8_t *signature);
 } kw_image_trusted_key;
 
 /* Borrows the prefix and the key. */
 typedef struct kw_image_verifier {
     kw_image_header header;
-    kw_image_root root;
+    kw_image_tree tree;
     const uint8_t *signature;
     const kw_image_trusted_key *key;
 } kw_image_verifier;

@@ -16,7 +16,7 @@
 
 typedef struct ipc_backend {
     kw_backend base;
-    kw_client client;
+    kw_ipc_client client;
     _Atomic uint64_t last_handle;
 } ipc_backend;
 
@@ -36,7 +36,7 @@ typedef struct ipc_key {
     uint64_t first_connection;
 } ipc_key;
 
-static kw_client *client_of(kw_backend *backend)
+static kw_ipc_client *client_of(kw_backend *backend)
 {
     return &((ipc_backend *)backend)->client;
 }
@@ -49,8 +49,8 @@ static void ipc_close(kw_backend *backend)
 }
 
 /* Takes the endpoint, if `status` says that there is one. */
-static kw_status open_client(const kw_settings *settings, kw_status status, const kw_client *client,
-                             kw_backend **backend)
+static kw_status open_client(const kw_settings *settings, kw_status status,
+                             const kw_ipc_client *client, kw_backend **backend)
 {
     if (status != KW_OK)
         return status;
@@ -72,7 +72,7 @@ static kw_status open_client(const kw_settings *settings, kw_status status, cons
 
 static kw_status ipc_open(const kw_settings *settings, kw_backend **backend)
 {
-    kw_client client = {
+    kw_ipc_client client = {
         .for_quick = ~SLOW_CONNECTIONS, .for_slow = SLOW_CONNECTIONS, .not_for_jobs = 1};
 
     return open_client(settings, kw_endpoint_shared(settings, &client.endpoint), &client, backend);
@@ -81,52 +81,52 @@ static kw_status ipc_open(const kw_settings *settings, kw_backend **backend)
 /* One connection, since each would be a process, and a TPM does one thing at a time. */
 static kw_status private_tpm_open(const kw_settings *settings, kw_backend **backend)
 {
-    kw_client client = {.for_quick = 1, .for_slow = 1};
+    kw_ipc_client client = {.for_quick = 1, .for_slow = 1};
 
     return open_client(settings, kw_endpoint_private_tpm(settings, &client.endpoint), &client,
                        backend);
 }
 
-/* Begins a turn, and makes a request that has no fields. */
-static kw_status ask(kw_backend *backend, const char *op, kw_turn *turn)
+/* Begins a transaction, and makes a request that has no fields. */
+static kw_status ask(kw_backend *backend, const char *op, kw_transaction *transaction)
 {
-    kw_client *client = client_of(backend);
+    kw_ipc_client *client = client_of(backend);
     kw_message request = kw_message_new(op);
-    kw_status status = kw_turn_begin(client, client->for_quick, turn);
+    kw_status status = kw_transaction_begin(client, client->for_quick, transaction);
 
-    return status == KW_OK ? kw_turn_call(turn, &request) : status;
+    return status == KW_OK ? kw_transaction_call(transaction, &request) : status;
 }
 
 static kw_status ipc_describe(kw_backend *backend, kw_holder *holder)
 {
-    kw_turn turn;
-    kw_status status = ask(backend, "describe", &turn);
+    kw_transaction transaction;
+    kw_status status = ask(backend, "describe", &transaction);
 
     if (status == KW_OK)
-        status = kw_message_to_holder(&turn.reply, holder);
-    return kw_turn_end(&turn, status);
+        status = kw_message_to_holder(&transaction.reply, holder);
+    return kw_transaction_end(&transaction, status);
 }
 
 static kw_status ipc_count(kw_backend *backend, kw_counters *counters)
 {
-    kw_turn turn;
-    kw_status status = ask(backend, "stats", &turn);
+    kw_transaction transaction;
+    kw_status status = ask(backend, "stats", &transaction);
 
     if (status == KW_OK)
-        status = kw_counters_read(turn.reply.data, counters);
-    return kw_turn_end(&turn, status);
+        status = kw_counters_read(transaction.reply.data, counters);
+    return kw_transaction_end(&transaction, status);
 }
 
 static kw_status ipc_metrics(kw_backend *backend, kw_buffer *text)
 {
-    kw_turn turn;
-    kw_status status = ask(backend, "metrics", &turn);
+    kw_transaction transaction;
+    kw_status status = ask(backend, "metrics", &transaction);
 
     if (status == KW_OK) {
-        kw_buffer_append(text, turn.reply.data);
+        kw_buffer_append(text, transaction.reply.data);
         status = kw_buffer_status(text);
     }
-    return kw_turn_end(&turn, status);
+    return kw_transaction_end(&transaction, status);
 }
 
 static ipc_key *new_key(kw_backend *backend)
@@ -174,13 +174,14 @@ static void ipc_unload(kw_key *base)
 }
 
 /* Makes a request that gives this connection the key's handle. */
-static kw_status grant(kw_turn *turn, ipc_key *key, kw_message *request, bool slow)
+static kw_status grant(kw_transaction *transaction, ipc_key *key, kw_message *request, bool slow)
 {
     request->handle = key->handle;
 
-    kw_status status = slow ? kw_turn_call_slowly(turn, request) : kw_turn_call(turn, request);
+    kw_status status = slow ? kw_transaction_call_slowly(transaction, request)
+                            : kw_transaction_call(transaction, request);
     if (status == KW_OK)
-        key->connections |= turn->lease.bit;
+        key->connections |= transaction->lease.bit;
     return status;
 }
 
@@ -188,19 +189,20 @@ static kw_status grant(kw_turn *turn, ipc_key *key, kw_message *request, bool sl
 static kw_status start_key(ipc_key *key, kw_status status, kw_message *request, bool slow,
                            kw_key **result, kw_buffer *output)
 {
-    kw_client *client = client_of(key->base.backend);
-    kw_turn turn = {0};
+    kw_ipc_client *client = client_of(key->base.backend);
+    kw_transaction transaction = {0};
 
     if (status == KW_OK)
-        status = kw_turn_begin(client, slow ? client->for_slow : client->for_quick, &turn);
+        status =
+            kw_transaction_begin(client, slow ? client->for_slow : client->for_quick, &transaction);
     if (status == KW_OK)
-        status = grant(&turn, key, request, slow);
-    key->first_connection = turn.lease.bit;
+        status = grant(&transaction, key, request, slow);
+    key->first_connection = transaction.lease.bit;
     if (status == KW_OK && output != NULL) {
-        kw_buffer_append(output, turn.reply.data);
+        kw_buffer_append(output, transaction.reply.data);
         status = kw_buffer_status(output);
     }
-    status = kw_turn_end(&turn, status);
+    status = kw_transaction_end(&transaction, status);
     if (status == KW_OK)
         *result = &key->base;
     else
@@ -260,7 +262,7 @@ static kw_status gone(void)
                    "outlive a fork, a timeout or its holder's restart; generate another");
 }
 
-static kw_status present_again(kw_turn *turn, ipc_key *key, bool to_seal)
+static kw_status present_again(kw_transaction *transaction, ipc_key *key, bool to_seal)
 {
     kw_message request = kw_message_new("load");
     const kw_buffer *file = key->file;
@@ -271,52 +273,53 @@ static kw_status present_again(kw_turn *turn, ipc_key *key, bool to_seal)
     if (file != NULL || loan != NULL) {
         request.data = kw_buffer_span(file != NULL ? file : loan);
         request.again = 1;
-        status = grant(turn, key, &request, false);
+        status = grant(transaction, key, &request, false);
         return loan != NULL && status == KW_ERROR_WRONG_HOLDER ? gone() : status;
     }
     if (key->import.size == 0)
         return gone();
     status = kw_message_read(kw_buffer_span(&key->import), &request);
-    return status == KW_OK ? grant(turn, key, &request, true) : status;
+    return status == KW_OK ? grant(transaction, key, &request, true) : status;
 }
 
 /* Fails only with the connection: not every holder lends, and then the key is merely slower. */
-static kw_status borrow(kw_turn *turn, ipc_key *key)
+static kw_status borrow(kw_transaction *transaction, ipc_key *key)
 {
     kw_message request = kw_message_new("lend");
 
     request.handle = key->handle;
 
-    kw_status status = kw_turn_call(turn, &request);
-    if (status == KW_OK && turn->reply.data.size > 0)
-        (void)keep_file(&key->loan, turn->reply.data);
-    return turn->lease.connection->greeted ? KW_OK : status;
+    kw_status status = kw_transaction_call(transaction, &request);
+    if (status == KW_OK && transaction->reply.data.size > 0)
+        (void)keep_file(&key->loan, transaction->reply.data);
+    return transaction->lease.connection->greeted ? KW_OK : status;
 }
 
-/* Begins a turn, and makes a request that names the key. */
-static kw_status call_with_key(ipc_key *key, kw_message *request, kw_turn *turn)
+/* Begins a transaction, and makes a request that names the key. */
+static kw_status call_with_key(ipc_key *key, kw_message *request, kw_transaction *transaction)
 {
-    kw_client *client = client_of(key->base.backend);
+    kw_ipc_client *client = client_of(key->base.backend);
     bool tied = key->file == NULL && key->import.size == 0 && key->loan == NULL;
     /* A new key is sealed where it is, since importing it again would check it again. */
     bool seals = kw_message_is(request, "seal");
-    kw_status status =
-        kw_turn_begin(client, tied || seals ? key->first_connection : client->for_quick, turn);
+    kw_status status = kw_transaction_begin(
+        client, tied || seals ? key->first_connection : client->for_quick, transaction);
 
     /* Jobs that share a key would wait for one another. An ephemeral key is not used twice, and a
      * loan would not open at another replica. */
-    if (status == KW_OK && tied && turn->job.pool != NULL && client->endpoint.tls == NULL &&
+    if (status == KW_OK && tied && transaction->job.pool != NULL && client->endpoint.tls == NULL &&
         ++key->uses_in_jobs == 2)
-        status = borrow(turn, key);
+        status = borrow(transaction, key);
     if (status != KW_OK)
         return status;
     request->handle = key->handle;
-    status = (key->connections & turn->lease.bit) != 0 ? kw_turn_call_last(turn, request)
-                                                       : KW_ERROR_STALE;
+    status = (key->connections & transaction->lease.bit) != 0
+                 ? kw_transaction_call_last(transaction, request)
+                 : KW_ERROR_STALE;
     for (int tries = 0; status == KW_ERROR_STALE && tries < PRESENTATIONS; tries++) {
-        status = present_again(turn, key, seals);
+        status = present_again(transaction, key, seals);
         if (status == KW_OK)
-            status = kw_turn_call(turn, request);
+            status = kw_transaction_call(transaction, request);
     }
     return status;
 }
@@ -326,28 +329,28 @@ static kw_status ipc_seal(kw_key *base, kw_keyfile **file)
     ipc_key *key = (ipc_key *)base;
     kw_message request = kw_message_new("seal");
     kw_status status = KW_OK;
-    kw_turn turn = {0};
+    kw_transaction transaction = {0};
 
     if (key->file == NULL) {
-        status = call_with_key(key, &request, &turn);
+        status = call_with_key(key, &request, &transaction);
         if (status == KW_OK)
-            status = keep_file(&key->file, turn.reply.data);
+            status = keep_file(&key->file, transaction.reply.data);
     }
-    status = kw_turn_end(&turn, status);
+    status = kw_transaction_end(&transaction, status);
     return status == KW_OK ? kw_keyfile_from_der(kw_buffer_span(key->file), file) : status;
 }
 
 static kw_status ipc_operate(kw_key *key, const kw_request *operation, kw_buffer *result)
 {
     kw_message request = kw_message_from_request(operation);
-    kw_turn turn;
-    kw_status status = call_with_key((ipc_key *)key, &request, &turn);
+    kw_transaction transaction;
+    kw_status status = call_with_key((ipc_key *)key, &request, &transaction);
 
     if (status == KW_OK) {
-        kw_buffer_append(result, turn.reply.data);
+        kw_buffer_append(result, transaction.reply.data);
         status = kw_buffer_status(result);
     }
-    return kw_turn_end(&turn, status);
+    return kw_transaction_end(&transaction, status);
 }
 
 #define COMMON_METHODS                                                                             \

@@ -19,7 +19,7 @@ struct kw_pool {
     TAILQ_HEAD(, waiter) waiters;
     uint64_t busy;
     long cores;
-    kw_connection *connections[KW_POOL_SIZE]; /* one that is NULL is made when it is lent */
+    kw_connection *connections[KW_POOL_SIZE]; /* one that is NULL is made when it is leased */
     kw_buffer unloads[KW_POOL_SIZE];          /* handles that wait for a busy connection */
 };
 
@@ -124,7 +124,7 @@ static int choose(const kw_pool *pool, uint64_t idle)
 }
 
 /* Needs the lock, and an idle connection. */
-static kw_status lend(kw_pool *pool, int index, kw_lease *lease)
+static kw_status start_lease(kw_pool *pool, int index, kw_lease *lease)
 {
     kw_connection **place = &pool->connections[index];
 
@@ -163,7 +163,7 @@ kw_status kw_pool_take(kw_pool *pool, uint64_t candidates, int64_t deadline, kw_
     pthread_mutex_lock(&lock);
     uint64_t idle = candidates & ~pool->busy;
     if (idle != 0)
-        status = lend(pool, choose(pool, idle), lease);
+        status = start_lease(pool, choose(pool, idle), lease);
     else if (deadline != 0)
         status = wait_in_line(pool, candidates, deadline, lease);
     pthread_mutex_unlock(&lock);
@@ -220,9 +220,9 @@ void kw_pool_unload(kw_pool *pool, uint64_t connections, uint64_t handle)
 
         pthread_mutex_lock(&lock);
         kw_buffer_append(&pool->unloads[index], (kw_span){(uint8_t *)&handle, sizeof(handle)});
-        bool lent = (pool->busy >> index & 1) == 0 && lend(pool, index, &lease) == KW_OK;
+        bool leased = (pool->busy >> index & 1) == 0 && start_lease(pool, index, &lease) == KW_OK;
         pthread_mutex_unlock(&lock);
-        if (lent)
+        if (leased)
             kw_pool_return(pool, lease);
     }
 }

@@ -5,7 +5,7 @@
 #include "backends/ipc/job.h"
 
 /* Threads may share one. */
-typedef struct kw_client {
+typedef struct kw_ipc_client {
     kw_endpoint endpoint;
     int timeout_ms;
     kw_pool *pool;
@@ -14,35 +14,37 @@ typedef struct kw_client {
     uint64_t for_slow;
     uint64_t not_for_jobs; /* so that a blocking call finds one that no paused job holds */
     _Atomic int64_t fail_fast_until;
-} kw_client;
+} kw_ipc_client;
 
-typedef struct kw_turn {
-    kw_client *client;
+typedef struct kw_transaction {
+    kw_ipc_client *client;
     uint64_t candidates;
     kw_lease lease;
     kw_job job; /* unused outside an async job */
     int timeout_ms;
     int64_t deadline;
-    kw_message reply;       /* to the latest call; valid until the next, or the end of the turn */
-    kw_buffer posted_reply; /* what `reply` borrows after kw_turn_call_last */
-} kw_turn;
+    kw_message reply; /* to the latest call; valid until the next, or the end of the transaction */
+    kw_buffer posted_reply; /* what `reply` borrows after kw_transaction_call_last */
+} kw_transaction;
 
-/* Takes one of `connections`. Follow with kw_turn_end, also after a failure. */
-kw_status kw_turn_begin(kw_client *client, uint64_t connections, kw_turn *turn);
+/* Takes one of `connections`. Follow with kw_transaction_end, also after a failure. */
+kw_status kw_transaction_begin(kw_ipc_client *client, uint64_t connections,
+                               kw_transaction *transaction);
 
 /* Gives the reply's status. */
-kw_status kw_turn_call(kw_turn *turn, const kw_message *request);
+kw_status kw_transaction_call(kw_transaction *transaction, const kw_message *request);
 
 /*
- * The same, for what should be the turn's last call. An async job shares the connection while it
- * waits. After KW_ERROR_STALE the turn has a connection, perhaps another, and can go on.
+ * The same, for what should be the transaction's last call. An async job shares the connection
+ * while it waits. After KW_ERROR_STALE the transaction has a connection, perhaps another, and can
+ * go on.
  */
-kw_status kw_turn_call_last(kw_turn *turn, const kw_message *request);
+kw_status kw_transaction_call_last(kw_transaction *transaction, const kw_message *request);
 
-/* As kw_turn_call, with time to make or check the largest key. */
-kw_status kw_turn_call_slowly(kw_turn *turn, const kw_message *request);
+/* As kw_transaction_call, with time to make or check the largest key. */
+kw_status kw_transaction_call_slowly(kw_transaction *transaction, const kw_message *request);
 
-/* Returns `status`. Accepts a turn that is still {0}. */
-kw_status kw_turn_end(kw_turn *turn, kw_status status);
+/* Returns `status`. Accepts a transaction that is still {0}. */
+kw_status kw_transaction_end(kw_transaction *transaction, kw_status status);
 
 #endif

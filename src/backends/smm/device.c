@@ -68,17 +68,17 @@ static kw_status take_turn(const kw_smm_access *access, int timeout_ms)
 }
 
 /* Other processes can write to the mailslot, so the sizes are checked in our copy. */
-static bool take_reply(kw_smm_message *slot, kw_smm_message *reply)
+static bool take_reply(kw_smm_message *message, kw_smm_message *reply)
 {
     explicit_bzero(reply->data, reply->data_size);
-    memcpy(reply, slot, KW_SMM_HEAD_SIZE);
+    memcpy(reply, message, KW_SMM_HEAD_SIZE);
     __asm__ volatile("" : : : "memory");
     if (reply->data_size > KW_SMM_RSA_SIZE || reply->blob_size > KW_SMM_BLOB_SIZE) {
         reply->data_size = 0;
         return false;
     }
-    memcpy(reply->data, slot->data, reply->data_size);
-    explicit_bzero(slot, KW_SMM_HEAD_SIZE + reply->data_size);
+    memcpy(reply->data, message->data, reply->data_size);
+    explicit_bzero(message, KW_SMM_HEAD_SIZE + reply->data_size);
     return true;
 }
 

@@ -13,17 +13,17 @@
 #define SECOND 1000000000
 #define LONGEST_GATHERING 20000000
 
-typedef struct ticket {
-    TAILQ_ENTRY(ticket) link;
+typedef struct waiter {
+    TAILQ_ENTRY(waiter) link;
     kw_smm_message *message;
     pthread_cond_t called;
     bool answered;
     kw_status status;
     char reason[KW_MESSAGE_SIZE];
-} ticket;
+} waiter;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static TAILQ_HEAD(, ticket) line = TAILQ_HEAD_INITIALIZER(line);
+static TAILQ_HEAD(, waiter) line = TAILQ_HEAD_INITIALIZER(line);
 static size_t waiting;
 /* Who sent the latest requests, and how long the latest SMI took, in nanoseconds. */
 static pthread_t recent[KW_SMM_BATCH];
@@ -47,7 +47,7 @@ static size_t count_recent_senders(void)
  * No client runs during an SMI, so the line is short after one. If others have been sending, give
  * them as long as that SMI took. A lone client never waits.
  */
-static void gather(ticket *head)
+static void gather(waiter *head)
 {
     int64_t deadline = kw_clock_nanoseconds() +
                        (latest_duration < LONGEST_GATHERING ? latest_duration : LONGEST_GATHERING);
@@ -60,14 +60,14 @@ static void gather(ticket *head)
 
 /* Needs the lock, and lets go of it during the SMI. The head stays in line, so nobody else serves.
  */
-static void serve(ticket *head, int timeout_ms)
+static void serve(waiter *head, int timeout_ms)
 {
     kw_smm_message *messages[KW_SMM_BATCH];
     size_t count = 0;
     size_t answered = 0;
 
     gather(head);
-    for (ticket *each = head; each != NULL && count < KW_SMM_BATCH; each = TAILQ_NEXT(each, link))
+    for (waiter *each = head; each != NULL && count < KW_SMM_BATCH; each = TAILQ_NEXT(each, link))
         messages[count++] = each->message;
     pthread_mutex_unlock(&lock);
     int64_t start = kw_clock_nanoseconds();
@@ -76,7 +76,7 @@ static void serve(ticket *head, int timeout_ms)
     latest_duration = kw_clock_nanoseconds() - start;
 
     for (size_t i = 0; i < (status == KW_OK ? answered : count); i++) {
-        ticket *first = TAILQ_FIRST(&line);
+        waiter *first = TAILQ_FIRST(&line);
 
         TAILQ_REMOVE(&line, first, link);
         waiting--;
@@ -92,7 +92,7 @@ static void serve(ticket *head, int timeout_ms)
 
 kw_status kw_smm_queue_submit(kw_smm_message *message, int timeout_ms)
 {
-    ticket self = {.message = message, .called = PTHREAD_COND_INITIALIZER};
+    waiter self = {.message = message, .called = PTHREAD_COND_INITIALIZER};
 
     pthread_mutex_lock(&lock);
     recent[next_recent++ % KW_SMM_BATCH] = pthread_self();

@@ -211,15 +211,15 @@ static kw_status write_file(creation *self, kw_keyfile **file)
     return status;
 }
 
-/* Runs the job if `status` allows, and wipes `self`. */
-static kw_status create(kw_tpm *tpm, kw_status status, kw_tpm_job *job, creation *self,
+/* Runs the task if `status` allows, and wipes `self`. */
+static kw_status create(kw_tpm *tpm, kw_status status, kw_tpm_task *task, creation *self,
                         kw_keyfile **file)
 {
     if (status == KW_OK &&
         !kw_span_to_name(self->terms->pcrs, self->contents.pcrs, KW_TPM_PCRS_SIZE))
         status = kw_fail(KW_ERROR_INVALID, "the list of PCRs is too long, or not plain text");
     if (status == KW_OK)
-        status = kw_tpm_run(tpm, job, self);
+        status = kw_tpm_run(tpm, task, self);
     if (status == KW_OK)
         status = write_file(self, file);
     explicit_bzero(self, sizeof(*self));

@@ -98,7 +98,7 @@ static int patience_ms(const kw_tpm *tpm)
 }
 
 /* `lacking` is the kind of room that the attempt before ran out of, or NULL. */
-static kw_status attempt(kw_tpm *tpm, kw_tpm_job *job, void *argument, kw_tpm_watch *lacking)
+static kw_status attempt(kw_tpm *tpm, kw_tpm_task *task, void *argument, kw_tpm_watch *lacking)
 {
     kw_tpm_link *link = &tpm->link;
 
@@ -108,7 +108,7 @@ static kw_status attempt(kw_tpm *tpm, kw_tpm_job *job, void *argument, kw_tpm_wa
     if (status == KW_OK && lacking != NULL)
         kw_tpm_reclaim(link, lacking, patience_ms(tpm));
     if (status == KW_OK)
-        status = job(tpm, argument);
+        status = task(tpm, argument);
     if (status == KW_OK)
         link->outlook = KW_TPM_FINAL;
     tidy(tpm);
@@ -129,7 +129,7 @@ static void give_way(kw_tpm *tpm, int64_t waited_ms)
         tpm->gives_way_until = kw_clock_now() + (share < most ? share : most);
 }
 
-static kw_status persist(kw_tpm *tpm, kw_tpm_job *job, void *argument, int64_t deadline)
+static kw_status persist(kw_tpm *tpm, kw_tpm_task *task, void *argument, int64_t deadline)
 {
     kw_tpm_watch objects = {.kind = TPM2_HT_TRANSIENT};
     kw_tpm_watch sessions = {.kind = TPM2_HT_LOADED_SESSION};
@@ -141,7 +141,7 @@ static kw_status persist(kw_tpm *tpm, kw_tpm_job *job, void *argument, int64_t d
     if (began < tpm->gives_way_until)
         usleep((useconds_t)(tpm->gives_way_until - began) * 1000);
     for (;;) {
-        kw_status status = attempt(tpm, job, argument, lacking);
+        kw_status status = attempt(tpm, task, argument, lacking);
         kw_tpm_outlook outlook = tpm->link.outlook;
         int64_t now = kw_clock_now();
 
@@ -162,7 +162,7 @@ static kw_status persist(kw_tpm *tpm, kw_tpm_job *job, void *argument, int64_t d
     }
 }
 
-kw_status kw_tpm_run(kw_tpm *tpm, kw_tpm_job *job, void *argument)
+kw_status kw_tpm_run(kw_tpm *tpm, kw_tpm_task *task, void *argument)
 {
     /* A little less than a client waits, so that it hears the cause. */
     int limit = tpm->timeout_ms - tpm->timeout_ms / 10;
@@ -176,7 +176,7 @@ kw_status kw_tpm_run(kw_tpm *tpm, kw_tpm_job *job, void *argument)
         return kw_fail(KW_ERROR_TIMEOUT,
                        "timeout: the TPM did not answer an earlier request in time; "
                        "check whether it is stopped or overloaded");
-    kw_status status = persist(tpm, job, argument, deadline);
+    kw_status status = persist(tpm, task, argument, deadline);
     pthread_mutex_unlock(&tpm->lock);
     return status;
 }

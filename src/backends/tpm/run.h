@@ -1,5 +1,5 @@
 /*
- * One TPM, shared among threads that take turns. A turn runs a job, and runs it again from a clean
+ * One TPM, shared among threads that take turns. A turn runs a task, and runs it again from a clean
  * start if the TPM was full or busy, or has restarted.
  */
 #ifndef KW_BACKENDS_TPM_RUN_H
@@ -29,13 +29,13 @@ typedef struct kw_tpm {
     size_t id_size;
 } kw_tpm;
 
-typedef kw_status kw_tpm_job(kw_tpm *tpm, void *argument);
+typedef kw_status kw_tpm_task(kw_tpm *tpm, void *argument);
 
 /* Does not contact the TPM. Call kw_tpm_free also after a failure. */
 kw_status kw_tpm_init(kw_tpm *tpm, const kw_settings *settings);
 void kw_tpm_free(kw_tpm *tpm);
 
-kw_status kw_tpm_run(kw_tpm *tpm, kw_tpm_job *job, void *argument);
+kw_status kw_tpm_run(kw_tpm *tpm, kw_tpm_task *task, void *argument);
 
 /* Unloads an object and frees its saved context. Waits for the lock, however long. */
 void kw_tpm_discard(kw_tpm *tpm, kw_tpm_object *object);

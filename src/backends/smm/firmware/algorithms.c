@@ -266,9 +266,9 @@ static kw_smm_status raw_rsa(const kw_smm_key *key, const kw_smm_message *messag
     return run_rsa(key, message->data, message->data_size, result);
 }
 
-const kw_algorithm *kw_algorithm_of(uint32_t type)
+const kw_smm_algorithm *kw_smm_algorithm_of(uint32_t type)
 {
-    static const kw_algorithm algorithms[] = {
+    static const kw_smm_algorithm algorithms[] = {
         [KW_SMM_P256] = {32, 65, accept_ec, .sign = sign_ec, .derive = derive_ec},
         [KW_SMM_P384] = {48, 97, accept_ec, .sign = sign_ec, .derive = derive_ec},
         [KW_SMM_ED25519] = {SIZE_25519, SIZE_25519, accept_ed25519, .sign = sign_ed25519},

@@ -48,7 +48,7 @@ static kw_smm_status take_new_key(void)
 {
     memcpy(&key, message.data, sizeof(key));
 
-    const kw_algorithm *algorithm = kw_algorithm_of(key.type);
+    const kw_smm_algorithm *algorithm = kw_smm_algorithm_of(key.type);
     kw_smm_status status = algorithm != NULL ? algorithm->accept(&key) : KW_SMM_BAD_REQUEST;
     message.fresh = 1;
     if (status == KW_SMM_OK)
@@ -66,7 +66,7 @@ static kw_smm_status take_new_key(void)
 
 static kw_smm_status generate(void)
 {
-    const kw_algorithm *algorithm = kw_algorithm_of(message.type);
+    const kw_smm_algorithm *algorithm = kw_smm_algorithm_of(message.type);
 
     if (algorithm == NULL || algorithm->secret_size == 0)
         return KW_SMM_BAD_REQUEST;
@@ -105,13 +105,13 @@ static kw_smm_status seal(void)
 /* The checks come last, so that they cover the whole computation. */
 static kw_smm_status compute(void)
 {
-    const kw_algorithm *algorithm = kw_algorithm_of(key.type);
+    const kw_smm_algorithm *algorithm = kw_smm_algorithm_of(key.type);
 
     if (algorithm == NULL)
         return KW_SMM_FAULT;
-    kw_algorithm_step *step = message.operation == KW_SMM_SIGN     ? algorithm->sign
-                              : message.operation == KW_SMM_DERIVE ? algorithm->derive
-                                                                   : algorithm->rsa;
+    kw_smm_algorithm_step *step = message.operation == KW_SMM_SIGN     ? algorithm->sign
+                                  : message.operation == KW_SMM_DERIVE ? algorithm->derive
+                                                                       : algorithm->rsa;
     kw_smm_status status = step != NULL ? step(&key, &message, &result) : KW_SMM_BAD_REQUEST;
     if (!kw_vault_confirm(&message, &key) || !request_is_intact() ||
         result.size > sizeof(result.bytes))
@@ -166,26 +166,27 @@ static unsigned cost_of_key(void)
     return key.type == KW_SMM_P384 ? 2 : 1;
 }
 
-/* Returns what it cost. Only the bytes of a good result leave SMRAM; the rest of the slot is wiped.
+/* Returns what it cost. Only the bytes of a good result leave SMRAM; the rest of the message is
+ * wiped.
  */
-static unsigned answer(volatile kw_smm_message *slot)
+static unsigned answer(volatile kw_smm_message *outside)
 {
     kw_smm_status status = KW_SMM_BAD_REQUEST;
 
-    copy(&message, slot, KW_SMM_HEAD_SIZE);
+    copy(&message, outside, KW_SMM_HEAD_SIZE);
     size_t size = message.data_size <= KW_SMM_DATA_SIZE ? message.data_size : KW_SMM_DATA_SIZE;
-    copy(message.data, slot->data, size);
+    copy(message.data, outside->data, size);
     copy(&original, &message, KW_SMM_HEAD_SIZE + size);
-    kw_vault_wipe((void *)slot, KW_SMM_HEAD_SIZE + size);
+    kw_vault_wipe((void *)outside, KW_SMM_HEAD_SIZE + size);
     if (message.data_size == size && message.blob_size <= KW_SMM_BLOB_SIZE)
         status = dispatch();
     if (status == KW_SMM_OK) {
-        slot->blob_size = message.blob_size;
-        slot->data_size = message.data_size;
-        copy(slot->blob, message.blob, message.blob_size);
-        copy(slot->data, message.data, message.data_size);
+        outside->blob_size = message.blob_size;
+        outside->data_size = message.data_size;
+        copy(outside->blob, message.blob, message.blob_size);
+        copy(outside->data, message.data, message.data_size);
     }
-    slot->status = status;
+    outside->status = status;
 
     unsigned cost = cost_of_key();
     kw_vault_wipe(&key, sizeof(key));
