@@ -1,7 +1,7 @@
 /* The keyward command: prepares the process, picks a command, and sets the exit status. */
 #include "commands/command.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <fcntl.h>
 #include <openssl/crypto.h>

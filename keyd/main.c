@@ -8,7 +8,7 @@
 #include "server/systemd.h"
 
 #include "core/config/config.h"
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 #include "protocol/address.h"
 
 #include <getopt.h>

@@ -12,6 +12,7 @@ core = static_library(
   'core/config/config.c',
   'core/config/layout.c',
   'core/config/settings.c',
+  'core/crypto/context.c',
   'core/crypto/encoding.c',
   'core/crypto/import.c',
   'core/crypto/key_type.c',

@@ -3,7 +3,7 @@
 
 #include "core/base/file.h"
 #include "core/base/pem.h"
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <openssl/err.h>
 #include <openssl/x509.h>

@@ -1,7 +1,7 @@
 #include "keys/input.h"
 
 #include "core/base/pem.h"
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 #include "core/crypto/import.h"
 #include "core/keyfile/root.h"
 #include "core/keyfile/tss2.h"

@@ -1,6 +1,6 @@
 #include "keys/proof.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <openssl/crypto.h>
 #include <openssl/rand.h>

@@ -5,7 +5,7 @@
 #include "sandbox/memory.h"
 
 #include "core/base/clock.h"
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 #include "protocol/counters.h"
 
 #define NAME_SHOWN 40

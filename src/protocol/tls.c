@@ -1,6 +1,6 @@
 #include "protocol/tls.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>

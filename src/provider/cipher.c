@@ -1,7 +1,7 @@
 /* RSA encryption, which stays in this process, and decryption. */
 #include "provider/context.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <openssl/core_names.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* ECDH and X25519. The backend gives the raw secret; cutting it and the KDF happen here. */
 #include "provider/context.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <openssl/core_names.h>
 #include <openssl/kdf.h>

@@ -1,6 +1,6 @@
 #include "provider/generation.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <openssl/core_names.h>
 #include <stdlib.h>

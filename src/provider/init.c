@@ -2,7 +2,7 @@
 #include "provider/algorithm.h"
 #include "provider/provider.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <openssl/core_names.h>
 #include <openssl/provider.h>

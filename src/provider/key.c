@@ -1,6 +1,6 @@
 #include "provider/key.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The key manager: OpenSSL's questions about a key, and moving public keys in and out. */
 #include "provider/generation.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <openssl/core_names.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "provider/provider.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <openssl/params.h>
 #include <stdarg.h>

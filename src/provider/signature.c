@@ -1,7 +1,7 @@
 /* Signatures. Hashing and verifying stay in this process. */
 #include "provider/signature_params.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 static void *new_context(void *provider, const char *properties)
 {

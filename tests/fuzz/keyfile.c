@@ -1,7 +1,7 @@
 /* Key files and TSS2 files, as anyone may hand them to the provider, the command or keyd. */
 #include "fuzz.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 #include "core/keyfile/tss2.h"
 
 #include <openssl/err.h>

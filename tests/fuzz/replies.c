@@ -3,7 +3,7 @@
 #include "fuzz.h"
 
 #include "backends/ipc/endpoint.h"
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 #include "core/keyfile/keyfile.h"
 #include "protocol/counters.h"
 

@@ -2,7 +2,7 @@
 #include "framed.h"
 #include "fuzz.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 #include "keys/requests.h"
 
 static kw_settings settings;

@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 #include "backends/tpm/area.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 #include "core/crypto/numbers.h"
 
 #include <inttypes.h>

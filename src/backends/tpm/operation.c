@@ -7,7 +7,7 @@
 
 #include "backends/tpm/area.h"
 #include "backends/tpm/session.h"
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 #include "core/crypto/numbers.h"
 #include "core/crypto/raw_rsa.h"
 

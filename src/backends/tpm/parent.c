@@ -4,7 +4,7 @@
 #include "backends/tpm/objects.h"
 #include "backends/tpm/session.h"
 #include "core/base/file.h"
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 #include "core/keyfile/tpm_slot.h"
 
 #include <openssl/sha.h>

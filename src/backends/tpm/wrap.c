@@ -1,6 +1,6 @@
 #include "backends/tpm/wrap.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <openssl/rand.h>
 #include <string.h>

@@ -1,7 +1,6 @@
 #include "core/config/config.h"
 
 #include "core/base/file.h"
-#include "core/crypto/encoding.h"
 
 #include <openssl/err.h>
 #include <string.h>
@@ -19,7 +18,7 @@ kw_status kw_config_parse(const char *path, CONF **config)
     *config = NULL;
     if (status == KW_OK) {
         input = BIO_new_mem_buf(text.data, (int)text.size);
-        *config = NCONF_new_ex(kw_crypto_context(), NULL);
+        *config = NCONF_new(NULL);
         if (input == NULL || *config == NULL)
             status = kw_fail_memory();
         else if (NCONF_load_bio(*config, input, &line) <= 0)

@@ -6,47 +6,8 @@
 #include <limits.h>
 #include <openssl/ec.h>
 #include <openssl/err.h>
-#include <openssl/provider.h>
 #include <openssl/x509.h>
-#include <pthread.h>
 #include <string.h>
-
-static pthread_once_t once = PTHREAD_ONCE_INIT;
-static OSSL_LIB_CTX *context;
-static OSSL_PROVIDER *provider;
-
-static void create_context(void)
-{
-    context = OSSL_LIB_CTX_new();
-    if (context != NULL)
-        provider = OSSL_PROVIDER_load(context, "default");
-}
-
-kw_status kw_crypto_start(void)
-{
-    pthread_once(&once, create_context);
-    if (provider == NULL)
-        return kw_fail_crypto(KW_ERROR_INTERNAL, "cannot load OpenSSL's default provider");
-    return KW_OK;
-}
-
-void kw_crypto_stop(void)
-{
-    OSSL_PROVIDER_unload(provider);
-    OSSL_LIB_CTX_free(context);
-    provider = NULL;
-    context = NULL;
-}
-
-OSSL_LIB_CTX *kw_crypto_context(void)
-{
-    return context;
-}
-
-OSSL_PROVIDER *kw_crypto_provider(void)
-{
-    return provider;
-}
 
 static bool read_object(kw_span *input, int nid)
 {
@@ -119,7 +80,7 @@ kw_status kw_crypto_decode_public(kw_span der, EVP_PKEY **key)
         return kw_fail(KW_ERROR_INVALID,
                        "the public key is invalid: it names no curve or algorithm");
     if (algorithm == NULL)
-        *key = d2i_PUBKEY_ex(NULL, &cursor, (long)der.size, context, NULL);
+        *key = d2i_PUBKEY_ex(NULL, &cursor, (long)der.size, kw_crypto_context(), NULL);
     if (*key != NULL && cursor == der.data + der.size)
         return KW_OK;
     EVP_PKEY_free(*key);
@@ -154,7 +115,7 @@ kw_status kw_crypto_decode_private(kw_span der, EVP_PKEY **key)
 
     if (der.size > 0 && der.size <= INT_MAX)
         info = d2i_PKCS8_PRIV_KEY_INFO(NULL, &cursor, (long)der.size);
-    *key = info != NULL ? EVP_PKCS82PKEY_ex(info, context, NULL) : NULL;
+    *key = info != NULL ? EVP_PKCS82PKEY_ex(info, kw_crypto_context(), NULL) : NULL;
     PKCS8_PRIV_KEY_INFO_free(info);
     if (*key == NULL)
         return kw_fail(KW_ERROR_INVALID, "the private key is not valid PKCS#8");
@@ -169,22 +130,4 @@ kw_status kw_crypto_encode_private(const EVP_PKEY *key, kw_buffer *der)
 
     PKCS8_PRIV_KEY_INFO_free(info);
     return take_encoding(bytes, size, der);
-}
-
-kw_status kw_crypto_decode_peer(const EVP_PKEY *own, kw_span point, EVP_PKEY **peer)
-{
-    EVP_PKEY_CTX *check = NULL;
-
-    *peer = EVP_PKEY_new();
-    if (*peer != NULL && point.size > 0 && EVP_PKEY_copy_parameters(*peer, own) == 1 &&
-        EVP_PKEY_set1_encoded_public_key(*peer, point.data, point.size) == 1)
-        check = EVP_PKEY_CTX_new_from_pkey(context, *peer, NULL);
-    /* Our curves have cofactor 1, so the quick check (on the curve, not infinity) is complete. */
-    bool valid = check != NULL && EVP_PKEY_public_check_quick(check) == 1;
-    EVP_PKEY_CTX_free(check);
-    if (valid)
-        return KW_OK;
-    EVP_PKEY_free(*peer);
-    *peer = NULL;
-    return kw_fail(KW_ERROR_INVALID, "the peer's public key is not a point of this key's group");
 }

@@ -1,7 +1,7 @@
 #include "core/crypto/import.h"
 
 #include "core/base/der.h"
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 #include "core/crypto/key_type.h"
 
 #include <openssl/core_names.h>

@@ -1,6 +1,6 @@
 #include "core/crypto/key_type.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <inttypes.h>
 #include <openssl/core_names.h>

@@ -1,6 +1,6 @@
 #include "core/crypto/numbers.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <openssl/core_names.h>
 #include <openssl/ec.h>
@@ -89,11 +89,29 @@ kw_status kw_numbers_to_signature(kw_span r, kw_span s, kw_buffer *der)
     return size > 0 ? kw_buffer_status(der) : kw_fail_memory();
 }
 
+kw_status kw_numbers_to_peer(const EVP_PKEY *own, kw_span point, EVP_PKEY **peer)
+{
+    EVP_PKEY_CTX *check = NULL;
+
+    *peer = EVP_PKEY_new();
+    if (*peer != NULL && point.size > 0 && EVP_PKEY_copy_parameters(*peer, own) == 1 &&
+        EVP_PKEY_set1_encoded_public_key(*peer, point.data, point.size) == 1)
+        check = EVP_PKEY_CTX_new_from_pkey(kw_crypto_context(), *peer, NULL);
+    /* Our curves have cofactor 1, so the quick check (on the curve, not infinity) is complete. */
+    bool valid = check != NULL && EVP_PKEY_public_check_quick(check) == 1;
+    EVP_PKEY_CTX_free(check);
+    if (valid)
+        return KW_OK;
+    EVP_PKEY_free(*peer);
+    *peer = NULL;
+    return kw_fail(KW_ERROR_INVALID, "the peer's public key is not a point of this key's group");
+}
+
 kw_status kw_numbers_of_peer(const EVP_PKEY *own, kw_span point, uint8_t *x, uint8_t *y,
                              size_t size)
 {
     EVP_PKEY *peer = NULL;
-    kw_status status = kw_crypto_decode_peer(own, point, &peer);
+    kw_status status = kw_numbers_to_peer(own, point, &peer);
 
     if (status == KW_OK && (!kw_numbers_get(peer, OSSL_PKEY_PARAM_EC_PUB_X, x, size) ||
                             !kw_numbers_get(peer, OSSL_PKEY_PARAM_EC_PUB_Y, y, size)))

@@ -18,6 +18,9 @@ kw_status kw_numbers_to_point_key(const char *algorithm, int curve, kw_span poin
 /* Appends an ECDSA signature, in DER. */
 kw_status kw_numbers_to_signature(kw_span r, kw_span s, kw_buffer *der);
 
+/* Decodes and validates a peer's point, as TLS encodes it, in the group of `own`. */
+kw_status kw_numbers_to_peer(const EVP_PKEY *own, kw_span point, EVP_PKEY **peer);
+
 /* Validates a peer's point in the group of `own`, and writes its two coordinates. */
 kw_status kw_numbers_of_peer(const EVP_PKEY *own, kw_span point, uint8_t *x, uint8_t *y,
                              size_t size);

@@ -3,7 +3,7 @@
 
 #include "core/crypto/raw_rsa.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
 
 #include <openssl/core_names.h>
 #include <openssl/param_build.h>

@@ -1,6 +1,7 @@
 #include "core/crypto/software.h"
 
-#include "core/crypto/encoding.h"
+#include "core/crypto/context.h"
+#include "core/crypto/numbers.h"
 
 #include <openssl/core_names.h>
 #include <stdatomic.h>
@@ -153,8 +154,7 @@ static kw_status derive(EVP_PKEY_CTX *context, const kw_request *request, uint8_
                         size_t *size)
 {
     EVP_PKEY *peer = NULL;
-    kw_status status =
-        kw_crypto_decode_peer(EVP_PKEY_CTX_get0_pkey(context), request->input, &peer);
+    kw_status status = kw_numbers_to_peer(EVP_PKEY_CTX_get0_pkey(context), request->input, &peer);
 
     if (status == KW_OK &&
         (EVP_PKEY_derive_init(context) != 1 || EVP_PKEY_derive_set_peer_ex(context, peer, 0) != 1 ||

@@ -97,7 +97,7 @@ static kw_smm_status sign_ec(const kw_smm_key *key, const kw_smm_message *messag
     } else if (valid) {
         valid = sign_digest(key, message->data, result->twin);
     }
-    kw_vault_wipe(hedge.prefix, sizeof(hedge.prefix));
+    kw_smm_wipe(hedge.prefix, sizeof(hedge.prefix));
     return valid ? KW_SMM_OK : KW_SMM_FAULT;
 }
 
@@ -129,7 +129,7 @@ static kw_smm_status accept_ed25519(kw_smm_key *key)
     uint8_t expanded[crypto_sign_ed25519_SECRETKEYBYTES];
 
     crypto_sign_ed25519_seed_keypair(key->curve.point, expanded, key->curve.secret);
-    kw_vault_wipe(expanded, sizeof(expanded));
+    kw_smm_wipe(expanded, sizeof(expanded));
     return KW_SMM_OK;
 }
 
@@ -150,7 +150,7 @@ static kw_smm_status sign_ed25519(const kw_smm_key *key, const kw_smm_message *m
         crypto_sign_ed25519_detached(result->bytes, NULL, text, size, both) == 0 &&
         crypto_sign_ed25519_detached(result->twin, NULL, text, size, both) == 0 &&
         crypto_sign_ed25519_verify_detached(result->bytes, text, size, key->curve.point) == 0;
-    kw_vault_wipe(both, sizeof(both));
+    kw_smm_wipe(both, sizeof(both));
     result->size = crypto_sign_ed25519_BYTES;
     return valid ? KW_SMM_OK : KW_SMM_FAULT;
 }

@@ -5,7 +5,7 @@
 #ifndef KW_SMM_ALGORITHMS_H
 #define KW_SMM_ALGORITHMS_H
 
-#include "handler.h"
+#include "backends/smm/mailslot.h"
 
 /* `twin` is a second computation of `bytes`, or a copy from before they were verified. */
 typedef struct kw_result {

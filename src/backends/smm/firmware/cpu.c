@@ -1,6 +1,6 @@
 #include "cpu.h"
 
-#include "vault.h"
+#include "platform.h"
 
 #include <cpuid.h>
 #include <elf.h>
@@ -96,6 +96,6 @@ void kw_cpu_run(void (*function)(void))
                      : "rbx", "rcx", "rdx", "rsi", "r8", "r9", "r10", "r11", "xmm0", "xmm1", "xmm2",
                        "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11",
                        "xmm12", "xmm13", "xmm14", "xmm15", "cc", "memory");
-    kw_vault_wipe(stack, sizeof(stack));
+    kw_smm_wipe(stack, sizeof(stack));
     exchange_fs_base(previous);
 }

@@ -1,7 +1,7 @@
 /* The driver's dealings with the firmware: starting, publishing the mailslot, and taking SMIs. */
 #include "cpu.h"
+#include "handler.h"
 #include "tpm_root.h"
-#include "vault.h"
 
 #include <string.h>
 
@@ -78,7 +78,7 @@ static EFI_STATUS publish_mailslot(void)
     if (status != EFI_SUCCESS)
         return status;
     mailslot = (kw_smm_mailslot *)table.address; /* NOLINT(performance-no-int-to-ptr): it is one */
-    kw_vault_wipe((void *)mailslot, EFI_SIZE_TO_PAGES(table.size) * EFI_PAGE_SIZE);
+    kw_smm_wipe((void *)mailslot, EFI_SIZE_TO_PAGES(table.size) * EFI_PAGE_SIZE);
     table.acpi_header[ACPI_LENGTH_AT] = sizeof(table);
     table.acpi_header[ACPI_REVISION_AT] = 1;
     memcpy(table.acpi_header + ACPI_MAKER_AT, "KEYWRDMAILSLOT", sizeof("KEYWRDMAILSLOT"));

@@ -2,7 +2,6 @@
 #include "handler.h"
 
 #include "algorithms.h"
-#include "vault.h"
 
 #include <string.h>
 
@@ -58,7 +57,7 @@ static kw_smm_status take_new_key(void)
     memcpy(&key, message.data, sizeof(key));
     if (algorithm->accept(&key) != KW_SMM_OK || !kw_vault_confirm(&message, &key) || !message.fresh)
         return KW_SMM_FAULT;
-    kw_vault_wipe(message.data, sizeof(key));
+    kw_smm_wipe(message.data, sizeof(key));
     memcpy(message.data, key.curve.point, algorithm->point_size);
     message.data_size = (uint32_t)algorithm->point_size;
     return KW_SMM_OK;
@@ -177,7 +176,7 @@ static unsigned answer(volatile kw_smm_message *outside)
     size_t size = message.data_size <= KW_SMM_DATA_SIZE ? message.data_size : KW_SMM_DATA_SIZE;
     copy(message.data, outside->data, size);
     copy(&original, &message, KW_SMM_HEAD_SIZE + size);
-    kw_vault_wipe((void *)outside, KW_SMM_HEAD_SIZE + size);
+    kw_smm_wipe((void *)outside, KW_SMM_HEAD_SIZE + size);
     if (message.data_size == size && message.blob_size <= KW_SMM_BLOB_SIZE)
         status = dispatch();
     if (status == KW_SMM_OK) {
@@ -189,11 +188,11 @@ static unsigned answer(volatile kw_smm_message *outside)
     outside->status = status;
 
     unsigned cost = cost_of_key();
-    kw_vault_wipe(&key, sizeof(key));
-    kw_vault_wipe(&result, sizeof(result));
-    kw_vault_wipe(&original, KW_SMM_HEAD_SIZE + size);
+    kw_smm_wipe(&key, sizeof(key));
+    kw_smm_wipe(&result, sizeof(result));
+    kw_smm_wipe(&original, KW_SMM_HEAD_SIZE + size);
     /* Nothing that we put in the data is longer than a key. */
-    kw_vault_wipe(&message, KW_SMM_HEAD_SIZE + (size > sizeof(key) ? size : sizeof(key)));
+    kw_smm_wipe(&message, KW_SMM_HEAD_SIZE + (size > sizeof(key) ? size : sizeof(key)));
     return cost;
 }
 

@@ -1,5 +1,5 @@
 /* What the compiler, BearSSL and libsodium expect of a C library. */
-#include "vault.h"
+#include "platform.h"
 
 #include <sodium/randombytes.h>
 #include <sodium/runtime.h>
@@ -98,7 +98,7 @@ _Noreturn void abort(void)
 
 void sodium_memzero(void *const pnt, const size_t len)
 {
-    kw_vault_wipe(pnt, len);
+    kw_smm_wipe(pnt, len);
 }
 
 int sodium_is_zero(const unsigned char *n, const size_t nlen)

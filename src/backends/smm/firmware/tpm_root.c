@@ -1,8 +1,6 @@
 /* The commands are spelt out as in TPM 2.0 Part 3. A change to the first two changes every root. */
 #include "tpm_root.h"
 
-#include "vault.h"
-
 #include <string.h>
 
 #define TRIES 8
@@ -81,7 +79,7 @@ bool kw_tpm_root_derive(tcg2_protocol *tpm, uint8_t root[KW_SMM_ROOT_SIZE])
     bool derived =
         run(tpm, hmac, sizeof(hmac), reply, sizeof(reply)) && result[-1] == KW_SMM_ROOT_SIZE;
     memcpy(root, result, KW_SMM_ROOT_SIZE);
-    kw_vault_wipe(reply, sizeof(reply));
+    kw_smm_wipe(reply, sizeof(reply));
     /* Left loaded, the key would give the root to anyone. */
     bool flushed = run(tpm, flush, sizeof(flush), reply, sizeof(reply));
     overwrite_buffer(tpm, reply, sizeof(reply));

@@ -1,8 +1,8 @@
 #ifndef KW_SMM_TPM_ROOT_H
 #define KW_SMM_TPM_ROOT_H
 
-#include "handler.h"
 #include "interfaces.h"
+#include "platform.h"
 
 /*
  * Derives the root from the seed of the TPM's platform hierarchy, which survives reboots and

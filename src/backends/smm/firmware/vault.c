@@ -30,12 +30,6 @@ static struct {
     unsigned next_victim;
 } vault;
 
-void kw_vault_wipe(void *bytes, size_t size)
-{
-    memset(bytes, 0, size);
-    __asm__ volatile("" : : "r"(bytes) : "memory");
-}
-
 /* HKDF-SHA-256 (RFC 5869). */
 static void derive(const root *from, const void *salt, size_t salt_size, const char *info,
                    void *output, size_t size)
@@ -46,7 +40,7 @@ static void derive(const root *from, const void *salt, size_t salt_size, const c
     br_hkdf_inject(&hkdf, from->secret, sizeof(from->secret));
     br_hkdf_flip(&hkdf);
     br_hkdf_produce(&hkdf, info, strlen(info), output, size);
-    kw_vault_wipe(&hkdf, sizeof(hkdf));
+    kw_smm_wipe(&hkdf, sizeof(hkdf));
 }
 
 static void derive_id(const root *from, uint8_t id[KW_SMM_HOLDER_SIZE])
@@ -70,13 +64,13 @@ bool kw_vault_random(uint8_t *bytes, size_t size)
 
     if (seeded)
         derive(&vault.lasting, seed, sizeof(seed), "keyward random", bytes, size);
-    kw_vault_wipe(seed, sizeof(seed));
+    kw_smm_wipe(seed, sizeof(seed));
     return seeded;
 }
 
 bool kw_smm_start(const uint8_t *secret)
 {
-    kw_vault_wipe(&vault, sizeof(vault));
+    kw_smm_wipe(&vault, sizeof(vault));
     vault.one_boot = secret == NULL;
     if (secret != NULL)
         memcpy(vault.lasting.secret, secret, KW_SMM_ROOT_SIZE);
@@ -108,7 +102,7 @@ static bool run_cipher(const kw_smm_message *message, void *text, size_t size, u
     br_poly1305_ctmul_run(derived, derived + CIPHER_KEY_SIZE, text, size, message->binding,
                           message->fresh ? 0 : KW_SMM_BINDING_SIZE, tag, br_chacha20_ct_run,
                           encrypt);
-    kw_vault_wipe(derived, sizeof(derived));
+    kw_smm_wipe(derived, sizeof(derived));
     return true;
 }
 
@@ -120,7 +114,7 @@ kw_smm_status kw_vault_seal(const kw_smm_key *key, kw_smm_message *message)
     memcpy(text, key, size);
     if (!kw_vault_random(message->blob, KW_SMM_SALT_SIZE) ||
         !run_cipher(message, text, size, text + size, true)) {
-        kw_vault_wipe(text, size);
+        kw_smm_wipe(text, size);
         return KW_SMM_FAULT;
     }
     message->blob_size = (uint32_t)(size + OVERHEAD);
@@ -140,7 +134,7 @@ static kw_smm_status decrypt(const kw_smm_message *message, kw_smm_key *key)
     if (crypto_verify_16(tag, text + size) == 0)
         return KW_SMM_OK;
     /* This is a real key with bits of the caller's choice flipped. Nothing may look at it. */
-    kw_vault_wipe(key, sizeof(*key));
+    kw_smm_wipe(key, sizeof(*key));
     return KW_SMM_BAD_BLOB;
 }
 
@@ -153,7 +147,7 @@ static void hash_two(const void *first, size_t first_size, const void *second, s
     br_sha256_update(&sha256, first, first_size);
     br_sha256_update(&sha256, second, second_size);
     br_sha256_out(&sha256, hash);
-    kw_vault_wipe(&sha256, sizeof(sha256));
+    kw_smm_wipe(&sha256, sizeof(sha256));
 }
 
 /* The checksum is of the copy that will be used. If it is wrong, the blob is simply opened again.
@@ -169,7 +163,7 @@ static bool recall(const uint8_t name[br_sha256_SIZE], size_t size, kw_smm_key *
         hash_two(name, sizeof(entry->name), key, size, checksum);
         if (memcmp(checksum, entry->checksum, sizeof(checksum)) == 0)
             return true;
-        kw_vault_wipe(entry, sizeof(*entry));
+        kw_smm_wipe(entry, sizeof(*entry));
     }
     return false;
 }
@@ -214,8 +208,8 @@ bool kw_vault_confirm(const kw_smm_message *message, const kw_smm_key *key)
     bool same = is_blob_size(message->blob_size) && decrypt(message, &sealed) == KW_SMM_OK &&
                 memcmp(&sealed, key, message->blob_size - OVERHEAD) == 0;
 
-    kw_vault_wipe(&sealed, sizeof(sealed));
+    kw_smm_wipe(&sealed, sizeof(sealed));
     if (!same)
-        kw_vault_wipe(vault.cache, sizeof(vault.cache));
+        kw_smm_wipe(vault.cache, sizeof(vault.cache));
     return same;
 }

@@ -2,10 +2,11 @@
 #ifndef KW_SMM_VAULT_H
 #define KW_SMM_VAULT_H
 
-#include "handler.h"
+#include "backends/smm/mailslot.h"
+#include "platform.h"
 
-/* Not optimised away, unlike memset. */
-void kw_vault_wipe(void *bytes, size_t size);
+/* Forgets everything and takes a root. With NULL it makes one that lasts until the next start. */
+bool kw_smm_start(const uint8_t *root);
 
 bool kw_vault_random(uint8_t *bytes, size_t size);
 kw_smm_status kw_vault_describe(kw_smm_description *description);

@@ -1,0 +1,22 @@
+/* Keyward's own libcrypto context. Thread-safe. */
+#ifndef KW_CORE_CRYPTO_CONTEXT_H
+#define KW_CORE_CRYPTO_CONTEXT_H
+
+#include "core/base/status.h"
+
+#include <openssl/evp.h>
+#include <stdbool.h>
+
+/*
+ * A context that holds the default provider alone and reads no config, so that nothing we ask of
+ * libcrypto is routed back into the Keyward provider. The provider never frees it: on OpenSSL 3.0
+ * that would crash any living thread that has used it. Call kw_crypto_start once before the other
+ * functions.
+ */
+kw_status kw_crypto_start(void);
+/* For a program of ours, last of all, when its other threads have ended. */
+void kw_crypto_stop(void);
+OSSL_LIB_CTX *kw_crypto_context(void);
+OSSL_PROVIDER *kw_crypto_provider(void);
+
+#endif
