@@ -125,10 +125,15 @@ keyd_backends_dep = declare_dependency(
   dependencies: keyd_backend_libraries,
 )
 
+# The one library under every front end.
+client_dep = declare_dependency(
+  link_with: static_library('client', 'client/client.c', 'client/secret.c', dependencies: libcrypto),
+  dependencies: backends_dep,
+)
+
 # nodelete: the library context and the fork handlers last as long as the process.
 shared_module(
   'keyward',
-  'client/secret.c',
   'provider/algorithm.c',
   'provider/cipher.c',
   'provider/context.c',
@@ -144,7 +149,7 @@ shared_module(
   'provider/signature.c',
   'provider/signature_params.c',
   name_prefix: '',
-  dependencies: backends_dep,
+  dependencies: client_dep,
   link_args: '-Wl,-z,nodelete',
   install: true,
   install_dir: module_dir,

@@ -9,7 +9,7 @@
  */
 struct kw_secret {
     atomic_uint references;
-    kw_provider *provider;
+    kw_client *client;
     kw_key *_Atomic held;
     kw_keyfile *_Atomic file;
     EVP_PKEY *ordinary;
@@ -18,13 +18,13 @@ struct kw_secret {
 
 static const kw_key_terms usual_terms;
 
-static kw_status create(kw_provider *provider, kw_secret **secret)
+static kw_status create(kw_client *client, kw_secret **secret)
 {
     *secret = calloc(1, sizeof(**secret));
     if (*secret == NULL)
         return kw_fail_memory();
     (*secret)->references = 1;
-    (*secret)->provider = provider;
+    (*secret)->client = client;
     return KW_OK;
 }
 
@@ -37,7 +37,7 @@ static kw_status keep_if_ok(kw_status status, kw_secret **secret)
     return status;
 }
 
-static kw_status import(const kw_secret *secret, kw_backend *backend, kw_key **held)
+static kw_status import(const kw_secret *secret, kw_key **held)
 {
     kw_buffer private_key = {0};
     kw_buffer public_key = {0};
@@ -48,8 +48,8 @@ static kw_status import(const kw_secret *secret, kw_backend *backend, kw_key **h
         return kw_fail_within(status, "in all-keys mode every private key goes to the backend");
     status = kw_crypto_encode_private(secret->ordinary, &private_key);
     if (status == KW_OK)
-        status = kw_backend_import(backend, kw_buffer_span(&private_key), &usual_terms, held,
-                                   &public_key);
+        status = kw_backend_import(secret->client->backend, kw_buffer_span(&private_key),
+                                   &usual_terms, held, &public_key);
     kw_buffer_free(&private_key);
     kw_buffer_free(&public_key);
     return status;
@@ -57,16 +57,16 @@ static kw_status import(const kw_secret *secret, kw_backend *backend, kw_key **h
 
 static kw_status ensure_held(kw_secret *secret)
 {
-    kw_backend *backend = NULL;
     kw_key *held = NULL;
     kw_key *none = NULL;
 
     if (secret->held != NULL)
         return KW_OK;
-    kw_status status = kw_provider_backend(secret->provider, &backend);
+    kw_status status = kw_client_open(secret->client);
     if (status == KW_OK)
-        status = secret->ordinary != NULL ? import(secret, backend, &held)
-                                          : kw_backend_load(backend, secret->file, &held);
+        status = secret->ordinary != NULL
+                     ? import(secret, &held)
+                     : kw_backend_load(secret->client->backend, secret->file, &held);
     if (status == KW_OK && !atomic_compare_exchange_strong(&secret->held, &none, held))
         kw_key_unload(held);
     return status;
@@ -87,9 +87,9 @@ static kw_status ensure_file(kw_secret *secret)
     return status;
 }
 
-kw_status kw_secret_load(kw_provider *provider, kw_keyfile *file, kw_secret **secret)
+kw_status kw_secret_load(kw_client *client, kw_keyfile *file, kw_secret **secret)
 {
-    kw_status status = create(provider, secret);
+    kw_status status = create(client, secret);
 
     if (status != KW_OK) {
         kw_keyfile_free(file);
@@ -102,19 +102,18 @@ kw_status kw_secret_load(kw_provider *provider, kw_keyfile *file, kw_secret **se
     return keep_if_ok(status, secret);
 }
 
-kw_status kw_secret_generate(kw_provider *provider, const kw_key_spec *spec, kw_secret **secret,
+kw_status kw_secret_generate(kw_client *client, const kw_key_spec *spec, kw_secret **secret,
                              EVP_PKEY **public)
 {
-    kw_backend *backend = NULL;
     kw_buffer public_key = {0};
     kw_key *held = NULL;
-    kw_status status = create(provider, secret);
+    kw_status status = create(client, secret);
 
     ERR_set_mark();
     if (status == KW_OK)
-        status = kw_provider_backend(provider, &backend);
+        status = kw_client_open(client);
     if (status == KW_OK)
-        status = kw_backend_generate(backend, spec, &usual_terms, &held, &public_key);
+        status = kw_backend_generate(client->backend, spec, &usual_terms, &held, &public_key);
     if (status == KW_OK) {
         (*secret)->held = held;
         status = kw_crypto_decode_public(kw_buffer_span(&public_key), public);
@@ -124,9 +123,9 @@ kw_status kw_secret_generate(kw_provider *provider, const kw_key_spec *spec, kw_
     return keep_if_ok(status, secret);
 }
 
-kw_status kw_secret_from_ordinary(kw_provider *provider, EVP_PKEY *private, kw_secret **secret)
+kw_status kw_secret_from_ordinary(kw_client *client, EVP_PKEY *private, kw_secret **secret)
 {
-    kw_status status = create(provider, secret);
+    kw_status status = create(client, secret);
 
     if (status == KW_OK && EVP_PKEY_up_ref(private) != 1)
         status = kw_fail_memory();
@@ -135,9 +134,9 @@ kw_status kw_secret_from_ordinary(kw_provider *provider, EVP_PKEY *private, kw_s
     return keep_if_ok(status, secret);
 }
 
-kw_status kw_secret_from_local(kw_provider *provider, EVP_PKEY *private, kw_secret **secret)
+kw_status kw_secret_from_local(kw_client *client, EVP_PKEY *private, kw_secret **secret)
 {
-    kw_status status = kw_secret_from_ordinary(provider, private, secret);
+    kw_status status = kw_secret_from_ordinary(client, private, secret);
 
     if (status == KW_OK)
         (*secret)->local = true;
@@ -184,7 +183,7 @@ static kw_status check_usable(const kw_secret *secret)
                    "%s keys are not supported by backend %s: this one was made in process for key "
                    "agreement alone, and can neither sign nor be written",
                    named ? group : EVP_PKEY_get0_type_name(secret->ordinary),
-                   kw_settings_get(&secret->provider->settings, KW_SETTING_BACKEND));
+                   kw_settings_get(&secret->client->settings, KW_SETTING_BACKEND));
 }
 
 kw_status kw_secret_operate(kw_secret *secret, const kw_request *request, kw_buffer *result)

@@ -1,29 +1,29 @@
 /*
- * The private half of a key, which its duplicates share. This is the provider's only way to the
+ * The private half of a key, which its duplicates share. This is a front end's only way to the
  * backend's keys. Counted references; threads may share one. Leaves libcrypto's error queue alone.
  */
 #ifndef KW_CLIENT_SECRET_H
 #define KW_CLIENT_SECRET_H
 
-#include "provider/provider.h"
+#include "client/client.h"
 
 typedef struct kw_secret kw_secret;
 
 /* Loads a key file, which proves that its slot opens. Takes the file, also when it fails. */
-kw_status kw_secret_load(kw_provider *provider, kw_keyfile *file, kw_secret **secret);
+kw_status kw_secret_load(kw_client *client, kw_keyfile *file, kw_secret **secret);
 
 /* Generates a key in the backend. The caller frees `*public`. */
-kw_status kw_secret_generate(kw_provider *provider, const kw_key_spec *spec, kw_secret **secret,
+kw_status kw_secret_generate(kw_client *client, const kw_key_spec *spec, kw_secret **secret,
                              EVP_PKEY **public);
 
 /*
  * An ordinary key, which goes to the backend at its first private operation. No sooner, because
  * OpenSSL also hands us ordinary keys just to compare them or to use them as peers.
  */
-kw_status kw_secret_from_ordinary(kw_provider *provider, EVP_PKEY *private, kw_secret **secret);
+kw_status kw_secret_from_ordinary(kw_client *client, EVP_PKEY *private, kw_secret **secret);
 
 /* A key made in process for a group that the backend lacks. It does nothing but key agreement. */
-kw_status kw_secret_from_local(kw_provider *provider, EVP_PKEY *private, kw_secret **secret);
+kw_status kw_secret_from_local(kw_client *client, EVP_PKEY *private, kw_secret **secret);
 
 /* The key of kw_secret_from_local, borrowed, and NULL for every other secret. */
 EVP_PKEY *kw_secret_local(const kw_secret *secret);

@@ -138,7 +138,7 @@ static kw_status open_key(kw_provider_key *key, kw_keyfile *file)
         key != NULL ? kw_provider_key_copy_public(key, file->public) : kw_fail_memory();
 
     if (status == KW_OK)
-        return kw_secret_load(key->provider, file, &key->secret);
+        return kw_secret_load(&key->provider->client, file, &key->secret);
     kw_keyfile_free(file);
     return status;
 }

@@ -131,7 +131,7 @@ static kw_status make_in_backend(const generation *self, kw_provider_key *key)
     kw_status status = choose_spec(self, key, &spec);
 
     if (status == KW_OK)
-        status = kw_secret_generate(self->provider, &spec, &key->secret, &public);
+        status = kw_secret_generate(&self->provider->client, &spec, &key->secret, &public);
     if (status != KW_OK)
         return status;
     if (spec.type->family == KW_FAMILY_EC)
@@ -146,21 +146,20 @@ static kw_status make_in_backend(const generation *self, kw_provider_key *key)
 static kw_status make_in_process(kw_provider_key *key)
 {
     kw_provider *provider = key->provider;
-    kw_backend *backend = NULL;
     EVP_PKEY *private = NULL;
 
     kw_error_set("%s; keys of such groups are made in process, for key agreement alone",
                  kw_error_message());
     if (!atomic_flag_test_and_set(&provider->told_of_local_key))
-        kw_log_write(&provider->log, kw_error_message());
+        kw_client_log(&provider->client, KW_ERROR_KEY_TYPE);
 
     EVP_PKEY_CTX *maker = kw_provider_key_context(key);
-    kw_status status = kw_provider_backend(provider, &backend);
+    kw_status status = kw_client_open(&provider->client);
     if (status == KW_OK && (maker == NULL || EVP_PKEY_keygen_init(maker) != 1 ||
                             EVP_PKEY_generate(maker, &private) != 1))
         status = kw_fail_crypto(KW_ERROR_INVALID, "cannot generate the key in process");
     if (status == KW_OK)
-        status = kw_secret_from_local(provider, private, &key->secret);
+        status = kw_secret_from_local(&provider->client, private, &key->secret);
     if (status == KW_OK)
         status = kw_provider_key_copy_public(key, private);
     EVP_PKEY_free(private);

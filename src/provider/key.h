@@ -2,8 +2,8 @@
 #ifndef KW_PROVIDER_KEY_H
 #define KW_PROVIDER_KEY_H
 
-#include "client/secret.h"
 #include "provider/algorithm.h"
+#include "provider/provider.h"
 
 /*
  * `public` is a key of the default provider that never has a private part. Questions about the key,

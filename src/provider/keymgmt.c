@@ -81,8 +81,9 @@ static kw_status adopt(kw_provider_key *key, EVP_PKEY *imported, bool has_public
     key->secret = NULL;
     if (has_private) {
         kw_status status = kw_provider_key_copy_public(key, imported);
-        return status == KW_OK ? kw_secret_from_ordinary(key->provider, imported, &key->secret)
-                               : status;
+        return status == KW_OK
+                   ? kw_secret_from_ordinary(&key->provider->client, imported, &key->secret)
+                   : status;
     }
     if (EVP_PKEY_up_ref(imported) != 1)
         return kw_fail_memory();

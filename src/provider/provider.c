@@ -9,9 +9,11 @@
 
 static kw_status read_settings(kw_provider *provider, OSSL_FUNC_core_get_params_fn *get_params)
 {
+    kw_settings settings = {0};
     kw_status status = KW_OK;
 
-    for (kw_setting setting = 0; status == KW_OK && setting < KW_SETTING_COUNT; setting++) {
+    for (kw_setting setting = 0;
+         get_params != NULL && status == KW_OK && setting < KW_SETTING_COUNT; setting++) {
         char *value = NULL;
         OSSL_PARAM params[] = {
             OSSL_PARAM_construct_utf8_ptr(kw_setting_name(setting), &value, 0),
@@ -19,8 +21,9 @@ static kw_status read_settings(kw_provider *provider, OSSL_FUNC_core_get_params_
         };
 
         if (kw_setting_is_for(setting, KW_READER_PROVIDER) && get_params(provider->handle, params))
-            status = kw_settings_set(&provider->settings, setting, value);
+            status = kw_settings_set(&settings, setting, value);
     }
+    kw_client_init(&provider->client, settings);
     return status;
 }
 
@@ -50,13 +53,11 @@ kw_status kw_provider_new(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *c
             self->write = OSSL_FUNC_BIO_write_ex(core);
     }
 
-    kw_status status = get_params != NULL ? read_settings(self, get_params) : KW_OK;
+    kw_status status = read_settings(self, get_params);
     if (status != KW_OK) {
         kw_provider_free(self);
         return status;
     }
-    self->log.program = "keyward";
-    self->log.target = kw_settings_get(&self->settings, KW_SETTING_LOG);
     *provider = self;
     return KW_OK;
 }
@@ -65,30 +66,8 @@ void kw_provider_free(kw_provider *provider)
 {
     for (size_t i = 0; i < KW_COUNT(provider->digests); i++)
         EVP_MD_free(provider->digests[i]);
-    kw_backend_close(provider->backend);
-    kw_settings_free(&provider->settings);
+    kw_client_free(&provider->client);
     free(provider);
-}
-
-kw_status kw_provider_backend(kw_provider *provider, kw_backend **backend)
-{
-    const kw_settings *settings = &provider->settings;
-    kw_backend *opened = NULL;
-
-    *backend = provider->backend;
-    if (*backend != NULL)
-        return KW_OK;
-    kw_status status =
-        kw_backend_open(kw_settings_get(settings, KW_SETTING_BACKEND), settings, &opened);
-    if (status != KW_OK)
-        return kw_fail_within(status, "in Keyward's section of the OpenSSL config");
-    /* Threads may race to here. There is no lock for a fork to inherit: the loser closes its own.
-     */
-    if (atomic_compare_exchange_strong(&provider->backend, backend, opened))
-        *backend = opened;
-    else
-        kw_backend_close(opened);
-    return KW_OK;
 }
 
 const EVP_MD *kw_provider_common_digest(kw_provider *provider, const char *name)
@@ -130,7 +109,6 @@ int kw_provider_quiet_result(const kw_provider *provider, kw_status status)
 
 int kw_provider_result(kw_provider *provider, kw_status status)
 {
-    if (status != KW_OK && status != KW_ERROR_DECRYPT)
-        kw_log_write(&provider->log, kw_error_message());
+    kw_client_log(&provider->client, status);
     return kw_provider_quiet_result(provider, status);
 }

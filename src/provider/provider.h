@@ -1,9 +1,8 @@
-/* One activation of the provider: its settings, its backend, and its calls back into OpenSSL. */
+/* One activation of the provider: its client, and its calls back into OpenSSL. */
 #ifndef KW_PROVIDER_PROVIDER_H
 #define KW_PROVIDER_PROVIDER_H
 
-#include "backends/backend.h"
-#include "core/base/log.h"
+#include "client/secret.h"
 
 #include <openssl/core_dispatch.h>
 
@@ -16,20 +15,14 @@ typedef struct kw_provider {
     OSSL_FUNC_BIO_read_ex_fn *read;
     OSSL_FUNC_BIO_gets_fn *read_line;
     OSSL_FUNC_BIO_write_ex_fn *write;
-    kw_settings settings;
-    kw_log log;
-    kw_backend *_Atomic backend;
+    kw_client client;
     atomic_flag told_of_local_key;
     EVP_MD *_Atomic digests[3]; /* of kw_provider_common_digest */
 } kw_provider;
 
-/* Copies the settings and judges none: a fault in them is reported when a key needs the backend. */
 kw_status kw_provider_new(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core,
                           kw_provider **provider);
 void kw_provider_free(kw_provider *provider);
-
-/* Opens the backend at the first call. The provider owns it. */
-kw_status kw_provider_backend(kw_provider *provider, kw_backend **backend);
 
 /* SHA-256, SHA-384 or SHA-512 by a usual name, fetched once and owned by the provider; else NULL.
  */
