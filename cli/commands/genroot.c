@@ -19,8 +19,8 @@ static kw_status check(const kw_arguments *arguments)
 
     if (strcmp(role, KW_ROLE_RECOVERY) != 0 && strcmp(role, KW_ROLE_KEYD) != 0 &&
         strcmp(role, KW_ROLE_INPROC) != 0)
-        return kw_fail(KW_ERROR_INVALID, "unknown role '%s'; choose recovery, keyd or inproc",
-                       role);
+        return kw_fail(KW_ERROR_INVALID,
+                       "unknown role '%s'" KW_FIX "choose recovery, keyd or inproc", role);
     return KW_OK;
 }
 

@@ -41,9 +41,9 @@ static kw_status seal_tss2(const kw_arguments *arguments, kw_span der, const kw_
 
     kw_status status = kw_tss2_read(der, &contents);
     if (status == KW_OK && (holders->count != 1 || strcmp(opened.holder.kind, KW_KIND_TPM) != 0))
-        status = kw_fail(
-            KW_ERROR_INVALID,
-            "it is a TSS2 key, which only its own TPM can hold; import it with --for tpm alone");
+        status =
+            kw_fail(KW_ERROR_INVALID, "it is a TSS2 key, which only its own TPM can hold" KW_FIX
+                                      "import it with --for tpm alone");
     if (status == KW_OK && passin != NULL)
         status = kw_passphrase_read(passin, arguments->operand, &password);
     opened.terms.password = kw_buffer_span(&password);

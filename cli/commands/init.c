@@ -83,8 +83,8 @@ static kw_status give_away(const char *path, uid_t owner)
         return KW_OK;
     /* A link may lead to something that is not ours to give. */
     if (lstat(path, &info) == 0 && S_ISLNK(info.st_mode))
-        return kw_fail(KW_ERROR_FILE, "%s is a symbolic link; give its target to keyd's user",
-                       path);
+        return kw_fail(KW_ERROR_FILE,
+                       "%s is a symbolic link" KW_FIX "give its target to keyd's user", path);
     if (lchown(path, owner, (gid_t)-1) != 0)
         return kw_fail(KW_ERROR_FILE, "cannot set the owner of %s: %m", path);
     return KW_OK;

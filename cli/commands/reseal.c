@@ -66,12 +66,12 @@ static kw_status find_by_name(const kw_keyfile *file, const char *name, kw_holde
     if (matches == 0)
         kw_error_set("no slot matches \"%s\". The file has", name);
     else
-        kw_error_set("\"%s\" is ambiguous; give a holder id. It matches", name);
+        kw_error_set("\"%s\" is ambiguous" KW_FIX "give a holder id. It matches", name);
     const char *separator = ": ";
     for (size_t i = 0; i < file->slot_count; i++) {
         const kw_holder *candidate = &file->slots[i].holder;
         if (matches == 0 || answers_to(candidate, name)) {
-            kw_error_set("%s%s%s", kw_error_message(), separator, kw_holder_text(candidate, text));
+            kw_error_append("%s%s", separator, kw_holder_text(candidate, text));
             separator = ", ";
         }
     }
@@ -309,8 +309,8 @@ static kw_status check_single_key(const char *path, kw_span contents)
     const uint8_t *end = block.data + block.size;
     if (kw_pem_find((kw_span){end, contents.size - (size_t)(end - contents.data)}, KW_KEYFILE_LABEL,
                     &block))
-        return kw_fail(KW_ERROR_INVALID, "%s holds several Keyward keys; give each its own file",
-                       path);
+        return kw_fail(KW_ERROR_INVALID,
+                       "%s holds several Keyward keys" KW_FIX "give each its own file", path);
     return KW_OK;
 }
 

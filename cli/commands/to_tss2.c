@@ -27,7 +27,7 @@ static kw_status choose_slot(const kw_keyfile *file, const char *prefix, const k
         return kw_fail(KW_ERROR_WRONG_HOLDER, "the key has no %sTPM slot", prefix ? "such " : "");
     if (matches > 1)
         return kw_fail(KW_ERROR_INVALID,
-                       "the key has several TPM slots; choose one with --holder ID");
+                       "the key has several TPM slots" KW_FIX "choose one with --holder ID");
     return KW_OK;
 }
 

@@ -34,9 +34,8 @@ static void check_settings(kw_doctor *doctor, const CONF *config, const char *se
         if (is_read_by_openssl(line->name))
             continue;
         if (kw_setting_named(line->name, KW_READER_PROVIDER, &setting) != KW_OK) {
-            const char *known = strrchr(kw_error_message(), ';');
             kw_found_fault(&doctor->findings, "unknown setting '%s' in [%s]", line->name, section);
-            kw_found_fix("correct or remove it%s", known != NULL ? known : "");
+            kw_found_fix("correct or remove it; %s", kw_error_last()->fix);
         } else if (kw_settings_set(&doctor->settings, setting, line->value) != KW_OK) {
             kw_found_failure(&doctor->findings, "try again");
         }

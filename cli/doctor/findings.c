@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 __attribute__((format(printf, 2, 0))) static void print_line(const char *label, const char *format,
                                                              va_list values)
@@ -53,12 +52,8 @@ void kw_found_fix(const char *format, ...)
 
 void kw_found_failure(kw_findings *findings, const char *fix)
 {
-    const char *message = kw_error_message();
-    const char *step = strrchr(message, ';');
+    const kw_error *error = kw_error_last();
 
-    if (step != NULL && step[1] != ' ')
-        step = NULL;
-    kw_found_fault(findings, "%.*s",
-                   (int)(step != NULL ? (size_t)(step - message) : strlen(message)), message);
-    kw_found_fix("%s", step != NULL ? step + 2 : fix);
+    kw_found_fault(findings, "%s", kw_error_without_fix());
+    kw_found_fix("%s", error->fix[0] != '\0' ? error->fix : fix);
 }

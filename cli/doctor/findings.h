@@ -17,7 +17,7 @@ void kw_found_note(const char *format, ...) KW_PRINTF(1);
 void kw_found_fault(kw_findings *findings, const char *format, ...) KW_PRINTF(2);
 void kw_found_fix(const char *format, ...) KW_PRINTF(1);
 
-/* The thread's latest failure as a fault. Its fix is the message's own next step, else `fix`. */
+/* The thread's latest failure as a fault. Its fix is the error's own, else `fix`. */
 void kw_found_failure(kw_findings *findings, const char *fix);
 
 #endif

@@ -144,8 +144,8 @@ static kw_status become(const worker *self)
 
     if ((account != NULL ? initgroups(self->name, group) : setgroups(0, NULL)) != 0 ||
         setresgid(group, group, group) != 0 || setresuid(self->user, self->user, self->user) != 0)
-        return kw_fail(KW_ERROR_DENIED, "cannot become user %s: %m; run this command as root",
-                       self->name);
+        return kw_fail(KW_ERROR_DENIED,
+                       "cannot become user %s: %m" KW_FIX "run this command as root", self->name);
     return KW_OK;
 }
 

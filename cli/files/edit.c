@@ -55,7 +55,8 @@ static kw_status read_locked_file(kw_edit *edit)
     if (count < 0)
         return kw_fail(KW_ERROR_FILE, "cannot read %s: %m", edit->path);
     if ((size_t)count != size)
-        return kw_fail(KW_ERROR_FILE, "another program is changing %s; try again", edit->path);
+        return kw_fail(KW_ERROR_FILE, "another program is changing %s" KW_FIX "try again",
+                       edit->path);
     edit->contents.size = size;
     return KW_OK;
 }

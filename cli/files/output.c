@@ -157,13 +157,14 @@ static kw_status check_existing(const kw_output *output, const struct stat *info
     const char *path = output->path;
 
     if (S_ISLNK(info->st_mode))
-        return kw_fail(KW_ERROR_FILE,
-                       "%s already exists as a symbolic link; remove it, or name its target", path);
+        return kw_fail(
+            KW_ERROR_FILE,
+            "%s already exists as a symbolic link" KW_FIX "remove it, or name its target", path);
     if (!S_ISREG(info->st_mode))
         return kw_fail(KW_ERROR_FILE, "%s already exists and is not a regular file", path);
     kw_status status = check_not_a_root(path, info);
     if (status == KW_OK && !output->replace)
-        return kw_fail(KW_ERROR_FILE, "%s already exists; use --force to replace it", path);
+        return kw_fail(KW_ERROR_FILE, "%s already exists" KW_FIX "use --force to replace it", path);
     return status;
 }
 
@@ -187,10 +188,11 @@ kw_status kw_output_check(const kw_output *output)
 kw_status kw_output_check_apart_from(const kw_output *output, const char *original)
 {
     if (kw_path_same_file(original, output->path))
-        return kw_fail(KW_ERROR_FILE,
-                       "%s is the original, which this command never replaces, even with --force; "
-                       "choose another --out",
-                       output->path);
+        return kw_fail(
+            KW_ERROR_FILE,
+            "%s is the original, which this command never replaces, even with --force" KW_FIX
+            "choose another --out",
+            output->path);
     return kw_output_check(output);
 }
 

@@ -24,8 +24,8 @@ kw_status kw_holder_open_root(const char *path, kw_open_holder *opened)
     if (*path == '\0')
         return kw_fail(KW_ERROR_INVALID, "\"" KW_ROOT_PREFIX "\" needs a file name after it");
     if (access(path, R_OK) != 0)
-        return kw_fail(KW_ERROR_FILE, "cannot read %s: %m; `keyward genroot` makes a recovery root",
-                       path);
+        return kw_fail(KW_ERROR_FILE,
+                       "cannot read %s: %m" KW_FIX "`keyward genroot` makes a recovery root", path);
     kw_status status = kw_settings_set(&settings, KW_SETTING_ROOT, path);
     if (status == KW_OK)
         status = open_backend("inproc", &settings, opened);

@@ -73,8 +73,8 @@ static kw_status from_terminal(const char *subject, kw_buffer *passphrase)
     int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC);
     if (terminal < 0)
         return kw_fail(KW_ERROR_INVALID,
-                       "%s is encrypted, and there is no terminal to ask for its passphrase; give "
-                       "it with --passin",
+                       "%s is encrypted, and there is no terminal to ask for its passphrase" KW_FIX
+                       "give it with --passin",
                        subject);
     close(terminal);
 

@@ -99,7 +99,8 @@ static kw_status read_key(const char *path, PKCS12 *file, const char *passin, EV
     if (found.authentic)
         return kw_fail(KW_ERROR_UNSUPPORTED,
                        "%s is a PKCS#12 file, and the passphrase is right, but OpenSSL cannot "
-                       "decrypt a key from it; an old cipher needs OpenSSL's legacy provider",
+                       "decrypt a key from it" KW_FIX
+                       "an old cipher needs OpenSSL's legacy provider",
                        path);
     return kw_fail(KW_ERROR_INVALID,
                    "cannot decrypt %s, a PKCS#12 file: the passphrase is wrong (or the file is "

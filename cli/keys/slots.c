@@ -18,10 +18,11 @@ static kw_status rebuild(kw_keyfile **file, const kw_holder *holder, const kw_sl
     if (added != NULL)
         slots[count++] = *added;
     if (count == 0)
-        return kw_fail(KW_ERROR_INVALID, "refusing to drop the last slot, which would destroy the "
-                                         "key; add another holder first, with --add");
+        return kw_fail(KW_ERROR_INVALID,
+                       "refusing to drop the last slot, which would destroy the key" KW_FIX
+                       "add another holder first, with --add");
     if (count > KW_KEYFILE_SLOT_LIMIT)
-        return kw_fail(KW_ERROR_LIMIT, "a key file holds at most %d slots; drop one first",
+        return kw_fail(KW_ERROR_LIMIT, "a key file holds at most %d slots" KW_FIX "drop one first",
                        KW_KEYFILE_SLOT_LIMIT);
 
     kw_status status = kw_keyfile_build(old->public_key, old->policy, slots, count, &rebuilt);

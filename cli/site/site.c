@@ -31,7 +31,8 @@ static kw_status plan_users(const kw_arguments *arguments, kw_site *site)
     if (status != KW_OK)
         return kw_fail_within(status, "--keyd-user");
     if (geteuid() != 0 && geteuid() != site->keyd_uid)
-        return kw_fail(KW_ERROR_DENIED, "only root can give files to %s; run this command as root",
+        return kw_fail(KW_ERROR_DENIED,
+                       "only root can give files to %s" KW_FIX "run this command as root",
                        site->keyd_user);
     return KW_OK;
 }
@@ -46,7 +47,7 @@ static kw_status plan_paths(const char *folder, kw_site *site)
         return status;
     if (strlen(site->folder) + 1 + strlen(bound) > socket_limit)
         return kw_fail(KW_ERROR_LIMIT,
-                       "the path of keyd's socket would be too long (the limit is %zu bytes); "
+                       "the path of keyd's socket would be too long (the limit is %zu bytes)" KW_FIX
                        "choose a shorter folder than %s",
                        socket_limit, site->folder);
     status = kw_path_format(site->inproc_root, "%s/inproc.root", site->folder);
@@ -71,8 +72,8 @@ static kw_status check_existing_folder(const kw_site *site)
     if (site->keyd_user != NULL && site->keyd_uid != geteuid() &&
         (shared || info.st_uid == site->keyd_uid))
         return kw_fail(KW_ERROR_DENIED,
-                       "%s could replace the configs in %s; make root that folder's owner and "
-                       "give it mode 0755",
+                       "%s could replace the configs in %s" KW_FIX
+                       "make root that folder's owner and give it mode 0755",
                        site->keyd_user, site->folder);
     if (shared)
         kw_print_warning("other users can write to %s, so they could replace the configs and keyd "
@@ -96,8 +97,8 @@ static kw_status check_included_is_not_ours(const kw_site *site)
             return status;
         if (kw_path_same_file(path, site->included_path))
             return kw_fail(KW_ERROR_INVALID,
-                           "%s is the config that the new ones would include; choose another "
-                           "folder, or another file with --include",
+                           "%s is the config that the new ones would include" KW_FIX
+                           "choose another folder, or another file with --include",
                            path);
     }
     return KW_OK;

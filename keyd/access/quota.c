@@ -70,7 +70,7 @@ kw_status kw_account_take(kw_account *account, kw_resource resource, size_t amou
     if (atomic_fetch_add(&account->used[resource], amount) + amount <= limit)
         return KW_OK;
     account->used[resource] -= amount;
-    return kw_fail(KW_ERROR_LIMIT, "%s is at its limit of %zu %s; try again later%s%s",
+    return kw_fail(KW_ERROR_LIMIT, "%s is at its limit of %zu %s" KW_FIX "try again later%s%s",
                    account->name, limit, resources[resource].what,
                    setting != KW_SETTING_COUNT ? ", or raise keyd's " : "",
                    setting != KW_SETTING_COUNT ? kw_setting_name(setting) : "");

@@ -192,13 +192,13 @@ kw_status kw_rules_check_peer(const kw_peer *peer)
         return KW_OK;
     if (peer->remote)
         return kw_fail(KW_ERROR_DENIED,
-                       "the certificate '%s' is not allowed; add it to `tls_allow` in keyd's "
-                       "config, and send keyd SIGHUP",
+                       "the certificate '%s' is not allowed" KW_FIX
+                       "add it to `tls_allow` in keyd's config, and send keyd SIGHUP",
                        peer->name);
-    return kw_fail(
-        KW_ERROR_DENIED,
-        "user %s (uid %u) is not allowed; add it to `allow` in keyd's config, and send keyd SIGHUP",
-        peer->name, peer->credentials.uid);
+    return kw_fail(KW_ERROR_DENIED,
+                   "user %s (uid %u) is not allowed" KW_FIX
+                   "add it to `allow` in keyd's config, and send keyd SIGHUP",
+                   peer->name, peer->credentials.uid);
 }
 
 kw_status kw_rules_check_key(const kw_fingerprint *fingerprint)
@@ -214,6 +214,6 @@ kw_status kw_rules_check_key(const kw_fingerprint *fingerprint)
     if (!revoked)
         return KW_OK;
     return kw_fail(
-        KW_ERROR_DENIED, "the key " PREFIX "%s is revoked; replace it with a new one",
+        KW_ERROR_DENIED, "the key " PREFIX "%s is revoked" KW_FIX "replace it with a new one",
         kw_span_hex((kw_span){fingerprint->bytes, sizeof(*fingerprint)}, hex, sizeof(hex)));
 }

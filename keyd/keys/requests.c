@@ -161,7 +161,8 @@ static kw_status check_users(const kw_peer *peer, kw_span users)
             return KW_OK;
     }
     return kw_fail(KW_ERROR_DENIED,
-                   "the key's policy does not allow %s to use it; `keyward show` lists who may",
+                   "the key's policy does not allow %s to use it" KW_FIX
+                   "`keyward show` lists who may",
                    peer->name);
 }
 
@@ -220,7 +221,7 @@ static kw_status derive(kw_exchange *self)
 
 static kw_status refuse_name(const char *what, kw_span name)
 {
-    return kw_fail(KW_ERROR_UNSUPPORTED, "unknown %s '%.*s'; upgrade keyd", what,
+    return kw_fail(KW_ERROR_UNSUPPORTED, "unknown %s '%.*s'" KW_FIX "upgrade keyd", what,
                    name.size < NAME_SHOWN ? (int)name.size : NAME_SHOWN, (const char *)name.data);
 }
 

@@ -158,6 +158,6 @@ kw_status kw_confine(const kw_settings *settings)
     errno = self.error;
     return self.error == 0
                ? KW_OK
-               : kw_fail(KW_ERROR_CONFIG, "cannot load the seccomp filter: %m; on a kernel without "
-                                          "seccomp, set `seccomp = off`");
+               : kw_fail(KW_ERROR_CONFIG, "cannot load the seccomp filter: %m" KW_FIX
+                                          "on a kernel without seccomp, set `seccomp = off`");
 }

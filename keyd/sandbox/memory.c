@@ -60,7 +60,8 @@ kw_status kw_memory_check_room(size_t keys_held)
     size_t kept_free = keys_held < FEW_KEYS ? heap_size / 8 : heap_size / 4;
 
     if (heap_size != 0 && CRYPTO_secure_used() > heap_size - kept_free)
-        return kw_fail(KW_ERROR_LIMIT, "keyd's %zu MiB of locked memory are full of keys; " ADVICE,
+        return kw_fail(KW_ERROR_LIMIT,
+                       "keyd's %zu MiB of locked memory are full of keys" KW_FIX ADVICE,
                        heap_size >> 20);
     return KW_OK;
 }

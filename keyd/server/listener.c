@@ -33,17 +33,15 @@ static kw_status check_folder(const struct sockaddr_un *address)
     if (stat(folder, &facts) != 0)
         return kw_fail(KW_ERROR_CONFIG, "cannot use the socket's folder %s: %m", folder);
     if ((facts.st_mode & (S_IWGRP | S_IWOTH)) != 0)
-        return kw_fail(
-            KW_ERROR_CONFIG,
-            "other users can write to the socket's folder %s; run `chmod go-w` on it, or "
-            "choose another",
-            folder);
+        return kw_fail(KW_ERROR_CONFIG,
+                       "other users can write to the socket's folder %s" KW_FIX
+                       "run `chmod go-w` on it, or choose another",
+                       folder);
     if (facts.st_uid != 0 && facts.st_uid != geteuid())
-        return kw_fail(
-            KW_ERROR_CONFIG,
-            "another user, %s, owns and can write to the socket's folder %s; run keyd as "
-            "that user, or choose another folder",
-            kw_user_name(facts.st_uid, owner), folder);
+        return kw_fail(KW_ERROR_CONFIG,
+                       "another user, %s, owns and can write to the socket's folder %s" KW_FIX
+                       "run keyd as that user, or choose another folder",
+                       kw_user_name(facts.st_uid, owner), folder);
     return KW_OK;
 }
 
@@ -72,16 +70,17 @@ static kw_status claim(kw_listener *listener)
     snprintf(lock_path, sizeof(lock_path), "%s.lock", path);
     listener->lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (listener->lock < 0)
-        return kw_fail(
-            KW_ERROR_FILE,
-            "cannot open %s: %m; keyd's user must be able to write to the socket's folder",
-            lock_path);
+        return kw_fail(KW_ERROR_FILE,
+                       "cannot open %s: %m" KW_FIX
+                       "keyd's user must be able to write to the socket's folder",
+                       lock_path);
     if (flock(listener->lock, LOCK_EX | LOCK_NB) != 0)
         return kw_fail(KW_ERROR_CONFIG, "another keyd is already serving %s", path);
     if (lstat(path, &facts) != 0)
         return KW_OK;
     if (!S_ISSOCK(facts.st_mode))
-        return kw_fail(KW_ERROR_CONFIG, "%s exists and is not a socket; correct `socket`", path);
+        return kw_fail(KW_ERROR_CONFIG, "%s exists and is not a socket" KW_FIX "correct `socket`",
+                       path);
     return unlink(path) == 0 ? KW_OK : kw_fail(KW_ERROR_FILE, "cannot replace %s: %m", path);
 }
 

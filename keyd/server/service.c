@@ -38,9 +38,8 @@ static kw_status open_tls(const kw_settings *settings, kw_service *service)
     if (kw_address_remote(kw_settings_get(settings, KW_SETTING_SOCKET)) == NULL)
         return KW_OK;
     if (kw_settings_get(settings, KW_SETTING_TLS_ALLOW) == NULL)
-        return kw_fail(
-            KW_ERROR_CONFIG,
-            "`tls_allow` is not set; list the common names of the clients' certificates");
+        return kw_fail(KW_ERROR_CONFIG, "`tls_allow` is not set" KW_FIX
+                                        "list the common names of the clients' certificates");
     return kw_tls_new_context(settings, NULL, &service->tls);
 }
 
@@ -56,8 +55,9 @@ kw_status kw_service_open(const kw_settings *settings, kw_service *service)
     if (backend == NULL)
         backend = "inproc";
     if (strcmp(backend, "ipc") == 0)
-        return kw_fail(KW_ERROR_CONFIG, "`backend = ipc` is for keyd's clients; to keep the keys "
-                                        "inside keyd, set `backend = inproc` in its own config");
+        return kw_fail(KW_ERROR_CONFIG,
+                       "`backend = ipc` is for keyd's clients" KW_FIX
+                       "to keep the keys inside keyd, set `backend = inproc` in its own config");
 
     kw_status status = kw_rules_read(settings, &rules);
     kw_rules_enforce(rules);

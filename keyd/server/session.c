@@ -30,7 +30,7 @@ static kw_status greet(session *self)
     if (hello->version < KW_PROTOCOL_OLDEST || hello->oldest_version > KW_PROTOCOL_NEWEST)
         return kw_fail(KW_ERROR_UNSUPPORTED,
                        "the client speaks protocol versions %" PRIu64 " to %" PRIu64
-                       ", and keyd %d to %d; upgrade the older one",
+                       ", and keyd %d to %d" KW_FIX "upgrade the older one",
                        hello->oldest_version, hello->version, KW_PROTOCOL_OLDEST,
                        KW_PROTOCOL_NEWEST);
     self->version = hello->version < KW_PROTOCOL_NEWEST ? hello->version : KW_PROTOCOL_NEWEST;

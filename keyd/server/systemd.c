@@ -32,7 +32,7 @@ kw_status kw_systemd_take_socket(int *socket)
         fcntl(FIRST_PASSED, F_SETFD, FD_CLOEXEC) != 0 ||
         fcntl(FIRST_PASSED, F_SETFL, O_NONBLOCK) != 0)
         return kw_fail(KW_ERROR_CONFIG,
-                       "socket activation must pass one listening Unix stream socket; "
+                       "socket activation must pass one listening Unix stream socket" KW_FIX
                        "give the unit one ListenStream path, and Accept=no");
     *socket = FIRST_PASSED;
     return KW_OK;

@@ -13,17 +13,19 @@ static kw_status find(const char *name, const kw_backend_methods **methods)
         }
     }
     if (name == NULL)
-        kw_error_set("no backend is configured; set `backend` to one of");
+        kw_error_set("no backend is configured" KW_FIX "set `backend` to one of");
     else
-        kw_error_set("there is no backend '%.80s' in this build; choose one of", name);
+        kw_error_set("there is no backend '%.80s' in this build" KW_FIX "choose one of", name);
     for (size_t i = 0; kw_backend_registry[i] != NULL; i++)
-        kw_error_set("%s%s %s", kw_error_message(), i > 0 ? "," : "", kw_backend_registry[i]->name);
+        kw_error_append("%s %s", i > 0 ? "," : "", kw_backend_registry[i]->name);
     return KW_ERROR_CONFIG;
 }
 
 static kw_status named(const kw_backend_methods *methods, kw_status status)
 {
-    return status == KW_OK ? KW_OK : kw_fail_within(status, "backend %s", methods->name);
+    if (status != KW_OK)
+        kw_error_name_backend(methods->name);
+    return status;
 }
 
 kw_status kw_backend_check_name(const char *name)

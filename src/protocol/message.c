@@ -2,6 +2,9 @@
 
 #include "protocol/map.h"
 
+#include <stdio.h>
+#include <string.h>
+
 #define FIELD_LIMIT 64
 #define NAME_SIZE 32
 
@@ -142,6 +145,25 @@ kw_message kw_message_from_failure(kw_status status)
     return reply;
 }
 
+/* Takes apart what kw_error_message put together. Nothing else decides by an error's text. */
+static void read_reason(kw_span reason)
+{
+    char text[KW_MESSAGE_SIZE];
+    char backend[sizeof(kw_error_last()->backend)] = "";
+    int start = 0;
+
+    snprintf(text, sizeof(text), "%.*s", (int)reason.size, (const char *)reason.data);
+    bool named = sscanf(text, "backend %31[a-z0-9_]: %n", backend, &start) == 1 && start > 0;
+    char *end = strrchr(text, ';');
+    bool has_fix = end != NULL && end[1] == ' ';
+
+    if (has_fix)
+        *end = '\0';
+    kw_error_set("%s" KW_FIX "%s", text + start, has_fix ? end + 2 : "");
+    if (named)
+        kw_error_name_backend(backend);
+}
+
 kw_status kw_message_to_status(const kw_message *reply)
 {
     if (kw_message_is(reply, "ok"))
@@ -149,9 +171,9 @@ kw_status kw_message_to_status(const kw_message *reply)
     if (!kw_message_is(reply, "error") || reply->reason.size == 0)
         return kw_fail(KW_ERROR_INTERNAL, "keyd's reply is neither a result nor an error");
 
-    bool known = reply->status > KW_OK && reply->status <= KW_STATUS_LAST;
-    return kw_fail(known ? reply->status : KW_ERROR_INTERNAL, "%.*s", (int)reply->reason.size,
-                   (const char *)reply->reason.data);
+    read_reason(reply->reason);
+    return reply->status > KW_OK && reply->status <= KW_STATUS_LAST ? (kw_status)reply->status
+                                                                    : KW_ERROR_INTERNAL;
 }
 
 kw_message kw_message_from_request(const kw_request *request)

@@ -129,13 +129,13 @@ static kw_status resume_tls(kw_stream *stream, int64_t deadline)
         return wait_for(stream, BIO_should_read(bio) ? POLLIN : POLLOUT, deadline);
     if (verdict != X509_V_OK)
         return kw_fail(KW_ERROR_DENIED,
-                       "TLS: the other side's certificate is not trusted (%s); check `tls_ca` and "
-                       "the certificate's names",
+                       "TLS: the other side's certificate is not trusted (%s)" KW_FIX
+                       "check `tls_ca` and the certificate's names",
                        X509_verify_cert_error_string(verdict));
     if (BIO_test_flags(bio, BIO_FLAGS_IN_EOF) != 0)
         return closed(0);
     return kw_fail_crypto(KW_ERROR_DENIED,
-                          "TLS failed; check `tls_cert`, and the other side's `tls_ca`");
+                          "TLS failed" KW_FIX "check `tls_cert`, and the other side's `tls_ca`");
 }
 
 kw_status kw_stream_start_tls(kw_stream *stream, SSL *tls, int64_t deadline)

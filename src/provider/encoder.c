@@ -57,7 +57,8 @@ static kw_status file_of(const encoder *self, const kw_provider_key *key, const 
     if (self->wants_passphrase)
         return kw_fail(KW_ERROR_UNSUPPORTED,
                        "a Keyward key file is sealed to its holder, and cannot be encrypted with a "
-                       "passphrase too; leave out the cipher (for `openssl req`, add -noenc)");
+                       "passphrase too" KW_FIX
+                       "leave out the cipher (for `openssl req`, add -noenc)");
     return kw_secret_file(key->secret, file);
 }
 

@@ -71,8 +71,28 @@ START_TEST(a_pipe_without_a_reader_raises_no_signal)
 }
 END_TEST
 
+START_TEST(an_error_keeps_its_fields_apart_whatever_its_arguments_hold)
+{
+    const kw_error *error = kw_error_last();
+
+    kw_error_set("cannot read %s" KW_FIX "choose", "a; b" KW_FIX "c");
+    kw_error_append(" %s", "another");
+    kw_error_name_backend("tpm");
+    kw_error_prefix("%s", "key.pem");
+    ck_assert_str_eq(error->backend, "tpm");
+    ck_assert_str_eq(error->cause, "cannot read a; b?c");
+    ck_assert_str_eq(error->fix, "choose another");
+    ck_assert_str_eq(kw_error_message(),
+                     "key.pem: backend tpm: cannot read a; b?c; choose another");
+    kw_error_set("%s", "no; fix");
+    ck_assert_str_eq(error->fix, "");
+    ck_assert_str_eq(kw_error_message(), "no; fix");
+}
+END_TEST
+
 void add_log_tests(TCase *tests)
 {
+    tcase_add_test(tests, an_error_keeps_its_fields_apart_whatever_its_arguments_hold);
     tcase_add_test(tests, a_flood_is_cut_and_the_next_line_says_by_how_much);
     tcase_add_test(tests, a_file_that_cannot_be_opened_falls_back_to_stderr_and_none_is_silent);
     tcase_add_test(tests, a_pipe_without_a_reader_raises_no_signal);

@@ -97,11 +97,11 @@ static kw_status read_root(const kw_settings *paths, kw_setting which, kw_root *
 
     if (path == NULL)
         return kw_fail(KW_ERROR_CONFIG,
-                       "`root` is not set; point it at a root that `keyward init` made");
+                       "`root` is not set" KW_FIX "point it at a root that `keyward init` made");
     kw_status status = kw_root_read(path, root);
     if (status == KW_ERROR_FILE)
-        return kw_fail(status, "%s; check the `%s` setting, and that this user may read the file",
-                       kw_error_message(), kw_setting_name(which));
+        kw_error_append(KW_FIX "check the `%s` setting, and that this user may read the file",
+                        kw_setting_name(which));
     return status;
 }
 

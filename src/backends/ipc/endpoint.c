@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <openssl/ssl.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -56,8 +55,8 @@ static kw_status check_server(int socket, const kw_endpoint *endpoint)
         return KW_OK;
     kw_user_name(server.uid, name);
     return kw_fail(KW_ERROR_DENIED,
-                   "user %s answers at %s, and is not trusted with keys; if that is keyd's user, "
-                   "set `keyd_user = %s`",
+                   "user %s answers at %s, and is not trusted with keys" KW_FIX
+                   "if that is keyd's user, set `keyd_user = %s`",
                    name, endpoint->address.sun_path, name);
 }
 
@@ -73,7 +72,7 @@ kw_status kw_endpoint_connect(const kw_endpoint *endpoint, int socket,
             return endpoint->tls == NULL ? check_server(socket, endpoint) : KW_OK;
         if (errno == EACCES && endpoint->tls == NULL)
             return kw_fail(KW_ERROR_DENIED,
-                           "cannot reach %s: %m; let this user enter the socket's folders",
+                           "cannot reach %s: %m" KW_FIX "let this user enter the socket's folders",
                            endpoint->title);
         if (errno != EINTR && errno != EAGAIN && errno != EINPROGRESS && errno != EALREADY)
             return kw_fail(KW_ERROR_UNAVAILABLE, "%m");
@@ -84,12 +83,13 @@ kw_status kw_endpoint_connect(const kw_endpoint *endpoint, int socket,
 kw_status kw_endpoint_unreachable(const kw_endpoint *endpoint)
 {
     if (endpoint->launcher != NULL)
-        return kw_fail(
-            KW_ERROR_UNAVAILABLE,
-            "the private keyd that talks to %s has ended (%s); check that `keyd --version` runs",
-            endpoint->title, kw_error_message());
-    return kw_fail(KW_ERROR_UNAVAILABLE, "cannot reach %s: %s; start keyd, or correct `socket`",
-                   endpoint->title, kw_error_message());
+        return kw_fail(KW_ERROR_UNAVAILABLE,
+                       "the private keyd that talks to %s has ended (%s)" KW_FIX
+                       "check that `keyd --version` runs",
+                       endpoint->title, kw_error_message());
+    return kw_fail(KW_ERROR_UNAVAILABLE,
+                   "cannot reach %s: %s" KW_FIX "start keyd, or correct `socket`", endpoint->title,
+                   kw_error_message());
 }
 
 kw_status kw_endpoint_status(const kw_endpoint *endpoint, const kw_message *reply)
@@ -98,12 +98,14 @@ kw_status kw_endpoint_status(const kw_endpoint *endpoint, const kw_message *repl
 
     if (status == KW_OK)
         return KW_OK;
-    const char *reason = kw_error_message();
-    const char *colon = strstr(reason, ": ");
-    bool from_backend = strncmp(reason, "backend ", strlen("backend ")) == 0 && colon != NULL;
+    kw_error *error = kw_error_last();
 
     /* A private keyd's backend has our own name, which our caller adds. */
-    if (endpoint->launcher != NULL)
-        return kw_fail(status, "%s", from_backend ? colon + 2 : reason);
-    return kw_fail(status, "%s %s", from_backend ? "keyd's" : "keyd says:", reason);
+    if (endpoint->launcher != NULL) {
+        error->backend[0] = '\0';
+        return status;
+    }
+    return kw_fail(status, "%s %s" KW_FIX "%s",
+                   error->backend[0] != '\0' ? "keyd's" : "keyd says:", kw_error_without_fix(),
+                   error->fix);
 }

@@ -259,7 +259,7 @@ static kw_status gone(void)
 {
     return kw_fail(KW_ERROR_UNAVAILABLE,
                    "the generated key is gone: it was never written to a file, so it did not "
-                   "outlive a fork, a timeout or its holder's restart; generate another");
+                   "outlive a fork, a timeout or its holder's restart" KW_FIX "generate another");
 }
 
 static kw_status present_again(kw_transaction *transaction, ipc_key *key, bool to_seal)

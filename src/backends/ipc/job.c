@@ -64,8 +64,8 @@ static bool watch(const wake_up *self, int descriptor, uint32_t event)
 
 static kw_status cannot_wait(void)
 {
-    return kw_fail(KW_ERROR_INTERNAL, "cannot set up an async wait: %m%s",
-                   errno == EMFILE ? "; raise the limit on open files" : "");
+    return kw_fail(KW_ERROR_INTERNAL, "cannot set up an async wait: %m" KW_FIX "%s",
+                   errno == EMFILE ? "raise the limit on open files" : "");
 }
 
 /* A forked child shares the descriptors with its parent. */

@@ -105,7 +105,7 @@ kw_status kw_launcher_start(const kw_launcher *launcher, int socket)
     errno = spawn(launcher, socket, &child);
     if (errno != 0)
         return kw_fail(KW_ERROR_CONFIG,
-                       "cannot start %s: %m; let this user run it, or use `backend = ipc`",
+                       "cannot start %s: %m" KW_FIX "let this user run it, or use `backend = ipc`",
                        launcher->layout.keyd);
     /* It detaches at once. The application may reap it before we do, which is as good. */
     while (waitpid(child, NULL, 0) < 0 && errno == EINTR)

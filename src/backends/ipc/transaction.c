@@ -2,8 +2,6 @@
 
 #include "core/base/clock.h"
 
-#include <stdio.h>
-
 #define SLOW_TIMEOUT_MS 600000
 #define FAIL_FAST_MS 1000
 
@@ -18,7 +16,7 @@ static kw_status take_connection(kw_transaction *transaction, bool in_job)
     if (status != KW_ERROR_TIMEOUT)
         return status;
     return kw_fail(KW_ERROR_TIMEOUT,
-                   "timeout: %s did not answer this process's earlier requests within %d ms; "
+                   "timeout: %s did not answer this process's earlier requests within %d ms" KW_FIX
                    "check whether it is stopped or overloaded, or raise `timeout_ms`",
                    transaction->client->endpoint.title, transaction->timeout_ms);
 }
@@ -39,7 +37,7 @@ kw_status kw_transaction_begin(kw_ipc_client *client, uint64_t connections,
     if (now < client->fail_fast_until)
         return kw_fail(KW_ERROR_TIMEOUT,
                        "timeout: %s did not answer a moment ago, so operations fail at once for a "
-                       "second; check whether it is stopped or overloaded",
+                       "second" KW_FIX "check whether it is stopped or overloaded",
                        client->endpoint.title);
     if (in_job && (connections & ~client->not_for_jobs) != 0)
         transaction->candidates &= ~client->not_for_jobs;
@@ -54,8 +52,8 @@ static kw_status conclude(kw_transaction *transaction, kw_status status)
     if (status == KW_ERROR_TIMEOUT) {
         client->fail_fast_until = kw_clock_now() + FAIL_FAST_MS;
         return kw_fail(status,
-                       "timeout: %s did not answer within %d ms; check whether it is stopped or "
-                       "overloaded, or raise `timeout_ms`",
+                       "timeout: %s did not answer within %d ms" KW_FIX
+                       "check whether it is stopped or overloaded, or raise `timeout_ms`",
                        client->endpoint.title, transaction->timeout_ms);
     }
     return status == KW_OK ? kw_endpoint_status(&client->endpoint, &transaction->reply) : status;
@@ -105,8 +103,6 @@ kw_status kw_transaction_call_slowly(kw_transaction *transaction, const kw_messa
 
 kw_status kw_transaction_end(kw_transaction *transaction, kw_status status)
 {
-    char message[KW_MESSAGE_SIZE];
-
     kw_buffer_free(&transaction->posted_reply);
     if (transaction->lease.connection == NULL)
         return status;
@@ -115,8 +111,9 @@ kw_status kw_transaction_end(kw_transaction *transaction, kw_status status)
         kw_pool_return(transaction->client->pool, transaction->lease);
         return KW_OK;
     }
-    /* Returning a connection may send unloads, whose failure would replace our message. */
-    snprintf(message, sizeof(message), "%s", kw_error_message());
+    /* Returning a connection may send unloads, whose failure would replace our error. */
+    kw_error error = *kw_error_last();
     kw_pool_return(transaction->client->pool, transaction->lease);
-    return kw_fail(status, "%s", message);
+    *kw_error_last() = error;
+    return status;
 }

@@ -43,12 +43,12 @@ static kw_status refused(const char *what)
         return kw_fail(KW_ERROR_CONFIG, "cannot use %s: %m", what);
     if (geteuid() == 0 && is_locked_down())
         return kw_fail(KW_ERROR_DENIED,
-                       "kernel lockdown, which Secure Boot turns on, forbids access to %s; "
+                       "kernel lockdown, which Secure Boot turns on, forbids access to %s" KW_FIX
                        "boot without it, or choose another backend",
                        what);
     return kw_fail(KW_ERROR_DENIED,
-                   "permission denied: using %s needs root, with CAP_SYS_RAWIO; load the key "
-                   "before dropping root, or put the SMM driver behind keyd",
+                   "permission denied: using %s needs root, with CAP_SYS_RAWIO" KW_FIX
+                   "load the key before dropping root, or put the SMM driver behind keyd",
                    what);
 }
 
@@ -61,18 +61,19 @@ static kw_status read_table(kw_smm_table *table)
                    ? refused("the SMM driver")
                    : kw_fail(KW_ERROR_CONFIG,
                              "this machine's firmware has no Keyward SMM driver: there is "
-                             "no " TABLE_PATH
-                             "; add the driver to the firmware, or choose another backend");
+                             "no " TABLE_PATH "" KW_FIX
+                             "add the driver to the firmware, or choose another backend");
     kw_status status = kw_file_read(TABLE_PATH, &bytes);
     *table = (kw_smm_table){0};
     if (status == KW_OK && bytes.size >= sizeof(*table))
         memcpy(table, bytes.data, sizeof(*table));
     if (status == KW_OK &&
         (table->version != KW_SMM_VERSION || table->size != sizeof(kw_smm_mailslot)))
-        status = kw_fail(KW_ERROR_UNSUPPORTED,
-                         "the SMM driver's mailslot has version %u, and this Keyward knows version "
-                         "%d; upgrade the older one",
-                         table->version, KW_SMM_VERSION);
+        status = kw_fail(
+            KW_ERROR_UNSUPPORTED,
+            "the SMM driver's mailslot has version %u, and this Keyward knows version %d" KW_FIX
+            "upgrade the older one",
+            table->version, KW_SMM_VERSION);
     kw_buffer_free(&bytes);
     return status;
 }

@@ -19,8 +19,8 @@ kw_status kw_smm_type_of(const kw_key_spec *spec, uint32_t *type)
             return KW_OK;
     }
     return kw_fail(KW_ERROR_KEY_TYPE,
-                   "%s keys are not supported by the SMM driver; its types are p256, p384, "
-                   "ed25519, x25519, and imported rsa2048 to rsa4096",
+                   "%s keys are not supported by the SMM driver" KW_FIX
+                   "its types are p256, p384, ed25519, x25519, and imported rsa2048 to rsa4096",
                    kw_key_spec_name(spec, name));
 }
 
@@ -158,12 +158,13 @@ kw_status kw_smm_status_of(const kw_smm_message *reply)
         return kw_fail(KW_ERROR_INVALID,
                        "the peer's public key is not a point of this key's group");
     case KW_SMM_BAD_BLOB:
-        return kw_fail(KW_ERROR_DAMAGED,
-                       "the key file's slot does not open: its public key, policy or "
-                       "slot was altered; restore the file from a backup");
+        return kw_fail(
+            KW_ERROR_DAMAGED,
+            "the key file's slot does not open: its public key, policy or slot was altered" KW_FIX
+            "restore the file from a backup");
     case KW_SMM_FAULT:
         return kw_fail(KW_ERROR_INTERNAL,
-                       "the SMM driver withheld a result that failed its own check; "
+                       "the SMM driver withheld a result that failed its own check" KW_FIX
                        "suspect this machine's memory or processor");
     default:
         return kw_fail(KW_ERROR_INTERNAL, "the SMM driver refused the request (status %u)",

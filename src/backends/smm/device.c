@@ -13,8 +13,8 @@
 static kw_status timed_out(const char *who)
 {
     return kw_fail(KW_ERROR_TIMEOUT,
-                   "timeout: %s did not answer in time; check for a stopped "
-                   "process that uses the mailslot, or raise `timeout_ms`",
+                   "timeout: %s did not answer in time" KW_FIX
+                   "check for a stopped process that uses the mailslot, or raise `timeout_ms`",
                    who);
 }
 

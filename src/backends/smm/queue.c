@@ -7,7 +7,6 @@
 
 #include <pthread.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <sys/queue.h>
 
 #define SECOND 1000000000
@@ -19,7 +18,7 @@ typedef struct waiter {
     pthread_cond_t called;
     bool answered;
     kw_status status;
-    char reason[KW_MESSAGE_SIZE];
+    kw_error error;
 } waiter;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -83,7 +82,7 @@ static void serve(waiter *head, int timeout_ms)
         first->answered = true;
         first->status = status;
         if (status != KW_OK)
-            snprintf(first->reason, sizeof(first->reason), "%s", kw_error_message());
+            first->error = *kw_error_last();
         pthread_cond_signal(&first->called);
     }
     if (!TAILQ_EMPTY(&line))
@@ -107,6 +106,8 @@ kw_status kw_smm_queue_submit(kw_smm_message *message, int timeout_ms)
     }
     pthread_mutex_unlock(&lock);
     pthread_cond_destroy(&self.called);
+    if (self.status != KW_OK)
+        *kw_error_last() = self.error;
     /* NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): it left the line when answered. */
-    return self.status == KW_OK ? KW_OK : kw_fail(self.status, "%s", self.reason);
+    return self.status;
 }

@@ -182,11 +182,11 @@ static kw_status smm_generate(kw_backend *backend, const kw_key_spec *spec,
     EVP_PKEY *public = NULL;
 
     if (spec->type->family == KW_FAMILY_RSA)
-        return kw_fail(
-            KW_ERROR_KEY_TYPE,
-            "generating %s keys is not supported in SMM, where it would stop every CPU for "
-            "seconds; make the key with `openssl genpkey`, then use `keyward import`",
-            kw_key_spec_name(spec, name));
+        return kw_fail(KW_ERROR_KEY_TYPE,
+                       "generating %s keys is not supported in SMM, where it would stop every CPU "
+                       "for seconds" KW_FIX
+                       "make the key with `openssl genpkey`, then use `keyward import`",
+                       kw_key_spec_name(spec, name));
     kw_status status = new_message(KW_SMM_GENERATE, NULL, &message);
     if (status == KW_OK)
         status = kw_smm_type_of(spec, &message->type);
@@ -233,10 +233,9 @@ static kw_status smm_seal(kw_key *key, kw_keyfile **file)
     kw_status status = smm_describe(key->backend, &slot.holder);
 
     if (status == KW_OK && slot.holder.role[0] != '\0' && !self->may_be_volatile)
-        status =
-            kw_fail(KW_ERROR_DENIED,
-                    "the SMM driver found no TPM at boot, so this slot would be lost at the next "
-                    "reboot; to make it anyway, give `keyward` the flag --volatile");
+        status = kw_fail(KW_ERROR_DENIED, "the SMM driver found no TPM at boot, so this slot would "
+                                          "be lost at the next reboot" KW_FIX
+                                          "to make it anyway, give `keyward` the flag --volatile");
     if (status == KW_OK)
         status = kw_crypto_encode_public(self->public, &public_key);
     if (status == KW_OK)

@@ -210,8 +210,8 @@ kw_status kw_tpm_area_check(const TPMT_PUBLIC *area, kw_span policy)
         (is_rsa && (attributes & TPMA_OBJECT_DECRYPT) == 0) ||
         area->parameters.asymDetail.scheme.scheme != TPM2_ALG_NULL)
         return kw_fail(KW_ERROR_UNSUPPORTED,
-                       "this TPM key is restricted to one use or scheme; Keyward needs `sign`, for "
-                       "RSA also `decrypt`, and the null scheme");
+                       "this TPM key is restricted to one use or scheme" KW_FIX
+                       "Keyward needs `sign`, for RSA also `decrypt`, and the null scheme");
     return KW_OK;
 }
 

@@ -160,8 +160,8 @@ static kw_status remove_password(kw_tpm *tpm, creation *self)
                                            ESYS_TR_NONE, &none, &private);
     if (kw_tpm_is_wrong_password(link, result))
         return kw_fail(KW_ERROR_DENIED,
-                       "the TSS2 key's password is %s; give it with --passin, and do not guess: a "
-                       "few wrong tries lock the TPM",
+                       "the TSS2 key's password is %s" KW_FIX
+                       "give it with --passin, and do not guess: a few wrong tries lock the TPM",
                        given.size > 0 ? "wrong" : "needed");
     if (result == TSS2_RC_SUCCESS)
         self->private = *private;

@@ -5,10 +5,10 @@
 #include "backends/tpm/session.h"
 #include "core/crypto/encoding.h"
 
-#include <stdio.h>
 #include <tss2/tss2_mu.h>
 
-#define RESTORE "; with a recovery root, `keyward reseal --root FILE --add tpm` restores the key"
+#define RESTORE                                                                                    \
+    KW_FIX "with a recovery root, `keyward reseal --root FILE --add tpm` restores the key"
 
 kw_status kw_tpm_unmarshal(const kw_tpm_slot *contents, TPM2B_PUBLIC *public,
                            TPM2B_PRIVATE *private)
@@ -22,7 +22,8 @@ kw_status kw_tpm_unmarshal(const kw_tpm_slot *contents, TPM2B_PUBLIC *public,
         Tss2_MU_TPM2B_PRIVATE_Unmarshal(contents->private.data, contents->private.size,
                                         &private_size, private) != TSS2_RC_SUCCESS ||
         public_size != contents->public.size || private_size != contents->private.size)
-        return kw_fail(KW_ERROR_DAMAGED, "the TPM key is damaged; restore the file from a backup");
+        return kw_fail(KW_ERROR_DAMAGED,
+                       "the TPM key is damaged" KW_FIX "restore the file from a backup");
     return KW_OK;
 }
 
@@ -59,8 +60,8 @@ static kw_status check_public_area(const kw_tpm_key *key)
     EVP_PKEY_free(public);
     if (!same)
         return kw_fail(KW_ERROR_DAMAGED,
-                       "the key file was altered: its TPM slot does not match its "
-                       "public key; restore the file from a backup");
+                       "the key file was altered: its TPM slot does not match its public key" KW_FIX
+                       "restore the file from a backup");
     /* With PCRs, each use shows that the policy is theirs and nothing more. */
     return key->contents.pcrs[0] == '\0'
                ? kw_tpm_area_check(&key->public.publicArea, key->file->policy)
@@ -105,7 +106,7 @@ static kw_status choose_slot(kw_tpm *tpm, kw_tpm_key *key, kw_tpm_parent *parent
     const kw_keyfile *file = key->file;
     bool any = false;
     kw_status obstacle = KW_OK;
-    char reason[KW_MESSAGE_SIZE];
+    kw_error error;
 
     for (const kw_slot *slot = file->slots; slot < file->slots + file->slot_count; slot++) {
         if (!kw_tpm_slot_is(slot))
@@ -123,11 +124,13 @@ static kw_status choose_slot(kw_tpm *tpm, kw_tpm_key *key, kw_tpm_parent *parent
         /* A later slot may do without what this one lacks, such as the owner password. */
         if (status != KW_OK && status != KW_ERROR_WRONG_HOLDER) {
             obstacle = status;
-            snprintf(reason, sizeof(reason), "%s", kw_error_message());
+            error = *kw_error_last();
         }
     }
-    if (obstacle != KW_OK)
-        return kw_fail(obstacle, "%s", reason);
+    if (obstacle != KW_OK) {
+        *kw_error_last() = error;
+        return obstacle;
+    }
     if (any)
         return explain_mismatch(tpm, file);
     /* This lists the holders that the file does have. */
@@ -169,9 +172,9 @@ kw_status kw_tpm_key_satisfy_pcrs(kw_tpm *tpm, const kw_tpm_key *key, ESYS_TR *s
                        (kw_span){wanted->buffer, wanted->size}))
         return kw_fail(
             KW_ERROR_DENIED,
-            "the PCRs have changed since the key was bound to %s, or its policy was altered; boot "
-            "the earlier "
-            "software, or bind it anew with `keyward reseal --root FILE --add tpm --pcrs %s`",
+            "the PCRs have changed since the key was bound to %s, or its policy was altered" KW_FIX
+            "boot the earlier software, or bind it anew with `keyward reseal --root FILE --add tpm "
+            "--pcrs %s`",
             key->contents.pcrs, key->contents.pcrs);
     *session = tpm->link.brief_session;
     return KW_OK;

@@ -63,19 +63,21 @@ static kw_status explain_absence(kw_tpm_link *link, TSS2_RC result)
             close(descriptor);
     }
     if (error == ENOENT)
-        return kw_fail(
-            KW_ERROR_UNAVAILABLE,
-            "there is no TPM at %s: it does not exist; enable the TPM, or correct `tcti`", path);
+        return kw_fail(KW_ERROR_UNAVAILABLE,
+                       "there is no TPM at %s: it does not exist" KW_FIX
+                       "enable the TPM, or correct `tcti`",
+                       path);
     if (error == EACCES || error == EPERM)
-        return kw_fail(KW_ERROR_DENIED,
-                       "permission denied: user %s may not open the TPM at %s; add the user to the "
-                       "device's group, usually tss, or put the TPM behind keyd",
-                       kw_user_name(geteuid(), user), path);
+        return kw_fail(
+            KW_ERROR_DENIED,
+            "permission denied: user %s may not open the TPM at %s" KW_FIX
+            "add the user to the device's group, usually tss, or put the TPM behind keyd",
+            kw_user_name(geteuid(), user), path);
     /* A bare device admits one process at a time. */
     if (error == EBUSY || (device != NULL && error == 0))
         link->outlook = KW_TPM_BUSY;
     return kw_fail(KW_ERROR_UNAVAILABLE,
-                   "cannot reach the TPM at %s (%s); check that it is running, and `tcti`",
+                   "cannot reach the TPM at %s (%s)" KW_FIX "check that it is running, and `tcti`",
                    link->tcti_name,
                    error == EBUSY ? "another process has it" : Tss2_RC_Decode(result));
 }
@@ -155,14 +157,16 @@ kw_status kw_tpm_check(kw_tpm_link *link, TSS2_RC result, const char *what)
         return KW_OK;
     link->outlook = outlook_after(code);
     if (code == TPM2_RC_LOCKOUT)
-        return kw_fail(KW_ERROR_DENIED, "the TPM is in dictionary-attack lockout; wait, or end it "
-                                        "with `tpm2_dictionarylockout --clear-lockout`");
+        return kw_fail(KW_ERROR_DENIED,
+                       "the TPM is in dictionary-attack lockout" KW_FIX
+                       "wait, or end it with `tpm2_dictionarylockout --clear-lockout`");
     if (code == TPM2_RC_INITIALIZE)
-        return kw_fail(KW_ERROR_UNAVAILABLE, "the TPM has not been started; run `tpm2_startup -c`");
+        return kw_fail(KW_ERROR_UNAVAILABLE,
+                       "the TPM has not been started" KW_FIX "run `tpm2_startup -c`");
     if (link->outlook == KW_TPM_NO_ROOM_FOR_OBJECT || link->outlook == KW_TPM_NO_ROOM_FOR_SESSION)
         return kw_fail(KW_ERROR_UNAVAILABLE,
-                       "the TPM is full of other programs' objects or sessions; share it through a "
-                       "resource manager, or run `tpm2_flushcontext -t`");
+                       "the TPM is full of other programs' objects or sessions" KW_FIX
+                       "share it through a resource manager, or run `tpm2_flushcontext -t`");
     if (link->outlook == KW_TPM_BROKEN)
         return kw_fail(KW_ERROR_UNAVAILABLE, "cannot reach the TPM at %s to %s (%s)",
                        link->tcti_name, what, Tss2_RC_Decode(result));
@@ -187,9 +191,10 @@ kw_status kw_tpm_check_tries_left(kw_tpm_link *link)
     if (status == KW_OK && answer->data.tpmProperties.count == 2 &&
         answer->data.tpmProperties.tpmProperty[0].value + 1 >=
             answer->data.tpmProperties.tpmProperty[1].value)
-        status = kw_fail(KW_ERROR_DENIED,
-                         "one more wrong password would put the TPM in lockout, so this one is not "
-                         "tried; wait, or run `tpm2_dictionarylockout --clear-lockout`");
+        status = kw_fail(
+            KW_ERROR_DENIED,
+            "one more wrong password would put the TPM in lockout, so this one is not tried" KW_FIX
+            "wait, or run `tpm2_dictionarylockout --clear-lockout`");
     Esys_Free(answer);
     return status;
 }

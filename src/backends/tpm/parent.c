@@ -68,8 +68,8 @@ static kw_status open_standard(kw_tpm *tpm)
                                     &kw_tpm_storage_template, &handle);
     if (kw_tpm_is_wrong_password(link, result))
         return kw_fail(KW_ERROR_DENIED,
-                       "the TPM's owner password is %s; put it in the file that "
-                       "`tpm_password_file` names, or set `tpm_parent`",
+                       "the TPM's owner password is %s" KW_FIX
+                       "put it in the file that `tpm_password_file` names, or set `tpm_parent`",
                        has_password ? "wrong" : "needed");
     status = kw_tpm_check(link, result, "derive its storage key");
     return status == KW_OK ? kw_tpm_object_adopt(link, &link->primary, handle) : status;
@@ -121,8 +121,8 @@ static kw_status open_persistent(kw_tpm_link *link, uint32_t number)
                                                  ESYS_TR_NONE, &handle);
     if (kw_tpm_code(result) == TPM2_RC_HANDLE)
         return kw_fail(KW_ERROR_WRONG_HOLDER,
-                       "this TPM has no persistent parent at 0x%08x; `tpm2_getcap "
-                       "handles-persistent` lists those that it has",
+                       "this TPM has no persistent parent at 0x%08x" KW_FIX
+                       "`tpm2_getcap handles-persistent` lists those that it has",
                        number);
     if (result != TSS2_RC_SUCCESS)
         return kw_tpm_check(link, result, "read the parent key");
@@ -167,10 +167,11 @@ kw_status kw_tpm_parent_open(kw_tpm *tpm, uint32_t number, kw_tpm_parent *parent
 
 static kw_status wrong_parent_password(const kw_tpm_parent *parent)
 {
-    return kw_fail(KW_ERROR_DENIED,
-                   "the password of the parent 0x%08x is wrong or missing; set `tpm_parent` to it, "
-                   "and put the password in the file that `tpm_password_file` names",
-                   parent->number);
+    return kw_fail(
+        KW_ERROR_DENIED,
+        "the password of the parent 0x%08x is wrong or missing" KW_FIX
+        "set `tpm_parent` to it, and put the password in the file that `tpm_password_file` names",
+        parent->number);
 }
 
 kw_status kw_tpm_parent_authorize(kw_tpm *tpm, const kw_tpm_parent *parent, ESYS_TR *session)

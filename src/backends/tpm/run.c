@@ -174,7 +174,7 @@ kw_status kw_tpm_run(kw_tpm *tpm, kw_tpm_task *task, void *argument)
     until.tv_sec += limit / 1000 + 1;
     if (pthread_mutex_timedlock(&tpm->lock, &until) != 0)
         return kw_fail(KW_ERROR_TIMEOUT,
-                       "timeout: the TPM did not answer an earlier request in time; "
+                       "timeout: the TPM did not answer an earlier request in time" KW_FIX
                        "check whether it is stopped or overloaded");
     kw_status status = persist(tpm, task, argument, deadline);
     pthread_mutex_unlock(&tpm->lock);

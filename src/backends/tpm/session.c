@@ -104,7 +104,8 @@ static kw_status parse_pcrs(const char *text, TPML_PCR_SELECTION *selection)
             return KW_OK;
     }
     return kw_fail(KW_ERROR_INVALID,
-                   "cannot read the PCRs '%s'; name a bank and numbers below 24, as in sha256:0,7",
+                   "cannot read the PCRs '%s'" KW_FIX
+                   "name a bank and numbers below 24, as in sha256:0,7",
                    text);
 }
 
@@ -173,9 +174,9 @@ kw_status kw_tpm_check_pcrs_exist(kw_tpm_link *link, const char *pcrs)
                                                  ESYS_TR_NONE, TPM2_CAP_PCRS, 0, 1, NULL, &answer),
                               "list its PCRs");
     if (status == KW_OK && !includes(&answer->data.assignedPCR, &selection.pcrSelections[0]))
-        status =
-            kw_fail(KW_ERROR_INVALID,
-                    "this TPM does not have the PCRs %s; `tpm2_getcap pcrs` lists its banks", pcrs);
+        status = kw_fail(
+            KW_ERROR_INVALID,
+            "this TPM does not have the PCRs %s" KW_FIX "`tpm2_getcap pcrs` lists its banks", pcrs);
     Esys_Free(answer);
     return status;
 }

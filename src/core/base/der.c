@@ -149,18 +149,20 @@ kw_status kw_der_read_format(const kw_der_format *format, kw_span der, kw_span *
     unsigned long version = 0;
 
     if (der.size < KW_DER_PREFIX_SIZE || der.size < kw_der_announced_size(der))
-        return kw_fail(KW_ERROR_DAMAGED, "the %s is cut short; restore it from a backup",
+        return kw_fail(KW_ERROR_DAMAGED, "the %s is cut short" KW_FIX "restore it from a backup",
                        format->noun);
     if (!kw_der_is_format(format, der) || !kw_der_read(&der, V_ASN1_SEQUENCE, fields) ||
         der.size != 0 || !kw_der_read(fields, V_ASN1_UTF8STRING, &magic) ||
         !read_version(fields, &version))
-        return kw_fail(KW_ERROR_DAMAGED, "the %s has a damaged header; restore it from a backup",
+        return kw_fail(KW_ERROR_DAMAGED,
+                       "the %s has a damaged header" KW_FIX "restore it from a backup",
                        format->noun);
     if (version > format->version)
-        return kw_fail(KW_ERROR_UNSUPPORTED,
-                       "the %s has format version %lu, and this Keyward reads up to version %u; "
-                       "upgrade Keyward",
-                       format->noun, version, format->version);
+        return kw_fail(
+            KW_ERROR_UNSUPPORTED,
+            "the %s has format version %lu, and this Keyward reads up to version %u" KW_FIX
+            "upgrade Keyward",
+            format->noun, version, format->version);
     return KW_OK;
 }
 

@@ -66,7 +66,7 @@ static kw_status decode_base64(kw_span text, const char *label, kw_buffer *der)
     kw_buffer_free(&packed);
     if (size < 3)
         return kw_fail(KW_ERROR_DAMAGED,
-                       "the %s block is damaged or cut short: it is not valid base64; "
+                       "the %s block is damaged or cut short: it is not valid base64" KW_FIX
                        "restore the file from a backup",
                        label);
     return KW_OK;
@@ -80,7 +80,7 @@ kw_status kw_pem_decode(kw_span block, const char *label, kw_buffer *der)
 
     if (end == NULL)
         return kw_fail(KW_ERROR_DAMAGED,
-                       "the %s block is cut short: it has no END line; "
+                       "the %s block is cut short: it has no END line" KW_FIX
                        "restore the file from a backup",
                        label);
     /* The two markers can share dashes. */

@@ -25,10 +25,20 @@ typedef enum [[nodiscard]] kw_status{
 #define KW_MESSAGE_SIZE 768
 #define KW_PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
 
+/* A failure. Every field is printable UTF-8, and all but the cause may be empty. */
+typedef struct kw_error {
+    char where[KW_MESSAGE_SIZE]; /* such as "key.pem: " */
+    char backend[32];
+    char cause[KW_MESSAGE_SIZE];
+    char fix[KW_MESSAGE_SIZE / 2]; /* the next step */
+} kw_error;
+
+/* Stands in a format between the cause and the fix. What the arguments hold cannot imitate it. */
+#define KW_FIX "\037"
+
 /*
- * Each thread has one message, which describes its latest failure. Whoever first returns a failure
- * writes it, as in `return kw_fail(KW_ERROR_FILE, "cannot read %s: %m", path)`. It names the cause
- * and, where there is one, the next step. It is always printable UTF-8.
+ * Each thread has one error, its latest failure. Whoever first returns a failure writes it, as in
+ * `return kw_fail(KW_ERROR_FILE, "cannot read %s: %m" KW_FIX "check `root`", path)`.
  */
 #define kw_fail(status, ...) (kw_error_set(__VA_ARGS__), (kw_status)(status))
 #define kw_fail_memory() kw_fail(KW_ERROR_INTERNAL, "out of memory")
@@ -43,11 +53,20 @@ typedef enum [[nodiscard]] kw_status{
 /* A word such as "denied", which metrics and the audit log promise to keep. */
 const char *kw_status_name(kw_status status);
 
-/* Valid until this thread's next failure. It may be an argument of kw_fail. */
+/* Assign to it to restore a copy. */
+kw_error *kw_error_last(void);
+
+/* "WHERE backend NAME: CAUSE; FIX", until the next call. It may be an argument of kw_fail. */
 const char *kw_error_message(void);
+const char *kw_error_without_fix(void);
 
 void kw_error_set(const char *format, ...) KW_PRINTF(1);
+/* Goes on where the last format ended. */
+void kw_error_append(const char *format, ...) KW_PRINTF(1);
 void kw_error_prefix(const char *format, ...) KW_PRINTF(1);
 void kw_error_append_crypto(void);
+
+/* Whatever said where it happened until now becomes part of the cause. */
+void kw_error_name_backend(const char *name);
 
 #endif

@@ -105,9 +105,9 @@ static kw_status read_keyd(const CONF *config, kw_settings *settings)
     for (int i = 0; status == KW_OK && i < sk_OPENSSL_CSTRING_num(sections); i++) {
         const char *name = sk_OPENSSL_CSTRING_value(sections, i);
         if (strcmp(name, TOP) != 0)
-            status =
-                kw_fail(KW_ERROR_CONFIG,
-                        "unknown section [%s]; keyd's config is `name = value` lines alone", name);
+            status = kw_fail(
+                KW_ERROR_CONFIG,
+                "unknown section [%s]" KW_FIX "keyd's config is `name = value` lines alone", name);
     }
     sk_OPENSSL_CSTRING_free(sections);
     return status == KW_OK ? read_section(config, TOP, KW_READER_KEYD, settings) : status;
@@ -121,9 +121,10 @@ static kw_status read_provider(const CONF *config, kw_settings *settings)
         return read_section(config, section, KW_READER_PROVIDER, settings);
     if (kw_config_value(config, TOP, "backend") != NULL)
         return read_keyd(config, settings);
-    return kw_fail(KW_ERROR_CONFIG,
-                   "the Keyward provider is not configured here; run `keyward init DIR`, then "
-                   "pass --config DIR/openssl.cnf or set OPENSSL_CONF");
+    return kw_fail(
+        KW_ERROR_CONFIG,
+        "the Keyward provider is not configured here" KW_FIX
+        "run `keyward init DIR`, then pass --config DIR/openssl.cnf or set OPENSSL_CONF");
 }
 
 static kw_status read_file(const char *path, kw_status (*read)(const CONF *, kw_settings *),

@@ -53,10 +53,10 @@ kw_status kw_setting_named(const char *name, kw_reader reader, kw_setting *setti
         if (kw_setting_is_for(*setting, reader) && strcmp(table[*setting].name, name) == 0)
             return KW_OK;
     }
-    kw_error_set("unknown setting '%.80s'; the settings here are", name);
+    kw_error_set("unknown setting '%.80s'" KW_FIX "the settings here are", name);
     for (kw_setting known = 0; known < KW_SETTING_COUNT; known++) {
         if (kw_setting_is_for(known, reader))
-            kw_error_set("%s%s %s", kw_error_message(), known > 0 ? "," : "", table[known].name);
+            kw_error_append("%s %s", known > 0 ? "," : "", table[known].name);
     }
     return KW_ERROR_CONFIG;
 }
@@ -88,7 +88,7 @@ kw_status kw_settings_get_number(const kw_settings *settings, kw_setting setting
     long value = text != NULL ? strtol(text, &end, 10) : 0;
 
     if (value < 1 || value > highest || *end != '\0')
-        return kw_fail(KW_ERROR_CONFIG, "%s is '%s'; set it to a number from 1 to %d",
+        return kw_fail(KW_ERROR_CONFIG, "%s is '%s'" KW_FIX "set it to a number from 1 to %d",
                        table[setting].name, text != NULL ? text : "", highest);
     *number = (int)value;
     return KW_OK;

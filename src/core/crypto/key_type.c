@@ -32,7 +32,8 @@ static const kw_key_type types[] = {
 
 static kw_status refuse(const char *name)
 {
-    return kw_fail(KW_ERROR_KEY_TYPE, "%s keys are not supported; the types are " TYPE_NAMES, name);
+    return kw_fail(KW_ERROR_KEY_TYPE,
+                   "%s keys are not supported" KW_FIX "the types are " TYPE_NAMES, name);
 }
 
 const kw_key_type *kw_key_type_named(const char *name)
@@ -88,7 +89,8 @@ kw_status kw_key_spec_parse(const char *name, kw_key_spec *spec)
     spec->bits = strtoull(name + letters, &end, 10);
     if (letters != strlen("rsa") || strncmp(name, "rsa", letters) != 0 || *end != '\0' ||
         spec->bits == 0)
-        return kw_fail(KW_ERROR_KEY_TYPE, "unknown key type '%s'; the types are " TYPE_NAMES, name);
+        return kw_fail(KW_ERROR_KEY_TYPE,
+                       "unknown key type '%s'" KW_FIX "the types are " TYPE_NAMES, name);
     spec->type = kw_key_type_named("rsa");
     return kw_key_spec_check(spec);
 }
@@ -148,8 +150,9 @@ kw_status kw_key_spec_generate(const kw_key_spec *spec, EVP_PKEY **key)
         return status;
     /* A spec has no room for the restrictions that such a key is made for. */
     if (kw_key_type_is_pss_only(spec->type))
-        return kw_fail(KW_ERROR_KEY_TYPE, "generating RSA-PSS keys is not supported; make the key "
-                                          "with OpenSSL alone, then use `keyward import`");
+        return kw_fail(KW_ERROR_KEY_TYPE,
+                       "generating RSA-PSS keys is not supported" KW_FIX
+                       "make the key with OpenSSL alone, then use `keyward import`");
     if (spec->type->family == KW_FAMILY_EC)
         *next++ = OSSL_PARAM_construct_utf8_string(OSSL_PKEY_PARAM_GROUP_NAME,
                                                    (char *)OBJ_nid2sn(spec->type->curve), 0);

@@ -83,8 +83,8 @@ kw_status kw_raw_rsa_begin(const EVP_PKEY *public, kw_rsa_padder *padder, const 
         return kw_fail(KW_ERROR_INVALID, "TLS padding needs the client's version");
     if (rejects_implicitly(request))
         return kw_fail(KW_ERROR_UNSUPPORTED,
-                       "this holder cannot decrypt PKCS#1 v1.5 with implicit rejection; use OAEP, "
-                       "or set rsa_pkcs1_implicit_rejection to 0");
+                       "this holder cannot decrypt PKCS#1 v1.5 with implicit rejection" KW_FIX
+                       "use OAEP, or set rsa_pkcs1_implicit_rejection to 0");
     kw_status status = through_identity_key(
         public, padder, request->operation == KW_SIGN ? request : &widen, &block);
     if (status == KW_OK) {

@@ -203,9 +203,10 @@ static bool can_sign_variants(const kw_key_type *type)
 static kw_status check_choices(const kw_key_type *type, const kw_request *request)
 {
     if (request->implicit_rejection != 0 && !kw_software_can_reject_implicitly())
-        return kw_fail(KW_ERROR_UNSUPPORTED,
-                       "this holder's OpenSSL cannot decrypt PKCS#1 v1.5 with implicit rejection; "
-                       "use OAEP, or build keyd on OpenSSL 3.2 or later");
+        return kw_fail(
+            KW_ERROR_UNSUPPORTED,
+            "this holder's OpenSSL cannot decrypt PKCS#1 v1.5 with implicit rejection" KW_FIX
+            "use OAEP, or build keyd on OpenSSL 3.2 or later");
     if (kw_request_is_variant(request) && !can_sign_variants(type))
         return kw_fail(KW_ERROR_UNSUPPORTED, "deterministic ECDSA and Ed25519's variants need "
                                              "OpenSSL 3.2 or later in the key's holder");

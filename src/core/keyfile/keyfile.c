@@ -15,8 +15,8 @@ static const kw_der_format format = {"key file", "keyward key", KW_KEYFILE_VERSI
 
 static kw_status damaged(const char *part)
 {
-    return kw_fail(KW_ERROR_DAMAGED, "the key file is damaged in its %s; restore it from a backup",
-                   part);
+    return kw_fail(KW_ERROR_DAMAGED,
+                   "the key file is damaged in its %s" KW_FIX "restore it from a backup", part);
 }
 
 static bool read_slot(kw_span *input, kw_slot *slot)
@@ -201,12 +201,12 @@ kw_status kw_keyfile_find_slot(const kw_keyfile *file, const kw_holder *holder,
     kw_error_set("the key file has no slot for this holder (%s); it is sealed to",
                  kw_holder_text(holder, text));
     for (size_t i = 0; i < file->slot_count && i < HOLDERS_LISTED; i++)
-        kw_error_set("%s%s %s", kw_error_message(), i > 0 ? "," : "",
-                     kw_holder_text(&file->slots[i].holder, text));
-    return kw_fail(KW_ERROR_WRONG_HOLDER,
-                   "%s%s; configure such a holder, or give its root to `keyward reseal --root FILE "
-                   "--add BACKEND`",
-                   kw_error_message(), file->slot_count > HOLDERS_LISTED ? " and others" : "");
+        kw_error_append("%s %s", i > 0 ? "," : "", kw_holder_text(&file->slots[i].holder, text));
+    kw_error_append(
+        "%s" KW_FIX
+        "configure such a holder, or give its root to `keyward reseal --root FILE --add BACKEND`",
+        file->slot_count > HOLDERS_LISTED ? " and others" : "");
+    return KW_ERROR_WRONG_HOLDER;
 }
 
 kw_status kw_keyfile_fingerprint(const kw_keyfile *file, char text[KW_FINGERPRINT_SIZE])

@@ -9,7 +9,7 @@
 static kw_status damaged(void)
 {
     return kw_fail(KW_ERROR_DAMAGED,
-                   "the key file is damaged in its policy; restore it from a backup");
+                   "the key file is damaged in its policy" KW_FIX "restore it from a backup");
 }
 
 static bool find_operation(const char *name, kw_operation *operation)
@@ -72,10 +72,11 @@ kw_status kw_policy_read(kw_span fields, kw_policy *policy)
             return damaged();
         bool is_users = strcmp(name, "users") == 0;
         if (!is_users && strcmp(name, "usage") != 0)
-            return kw_fail(KW_ERROR_UNSUPPORTED,
-                           "the key's policy has the field '%s', which this Keyward cannot "
-                           "enforce; upgrade Keyward",
-                           name);
+            return kw_fail(
+                KW_ERROR_UNSUPPORTED,
+                "the key's policy has the field '%s', which this Keyward cannot enforce" KW_FIX
+                "upgrade Keyward",
+                name);
         if (strcmp(previous, name) >= 0 || !kw_der_read(&field, V_ASN1_SEQUENCE, &list) ||
             list.size == 0 || field.size != 0)
             return damaged();
@@ -106,7 +107,7 @@ kw_status kw_policy_write(const char *const *users, size_t user_count, const cha
     kw_operation operation;
 
     if (user_count > KW_POLICY_USER_LIMIT)
-        return kw_fail(KW_ERROR_LIMIT, "a policy names at most %d users; use a @group",
+        return kw_fail(KW_ERROR_LIMIT, "a policy names at most %d users" KW_FIX "use a @group",
                        KW_POLICY_USER_LIMIT);
     for (size_t i = 0; i < user_count; i++) {
         if (!kw_span_to_name(kw_span_of_text(users[i]), name, sizeof(name)) || name[0] == '\0')
@@ -116,7 +117,8 @@ kw_status kw_policy_write(const char *const *users, size_t user_count, const cha
     for (size_t i = 0; i < usage_count; i++) {
         if (!find_operation(usage[i], &operation))
             return kw_fail(KW_ERROR_INVALID,
-                           "unknown usage '%s'; choose among sign, decrypt and derive", usage[i]);
+                           "unknown usage '%s'" KW_FIX "choose among sign, decrypt and derive",
+                           usage[i]);
     }
     write_field("usage", usage, usage_count, fields);
     write_field("users", users, user_count, fields);

@@ -78,7 +78,7 @@ static kw_status parse(kw_span der, kw_root *root)
         if (status != KW_OK || kw_span_equal(id, kw_holder_id(&root->holder)))
             return status;
     }
-    return kw_fail(KW_ERROR_DAMAGED, "the root is damaged; restore it from a backup");
+    return kw_fail(KW_ERROR_DAMAGED, "the root is damaged" KW_FIX "restore it from a backup");
 }
 
 static kw_status decode(kw_span text, kw_root *root)
@@ -87,8 +87,8 @@ static kw_status decode(kw_span text, kw_root *root)
     kw_span block;
 
     if (!kw_pem_find(text, KW_ROOT_LABEL, &block))
-        return kw_fail(KW_ERROR_INVALID,
-                       "not a Keyward root; `keyward init` and `keyward genroot` make roots");
+        return kw_fail(KW_ERROR_INVALID, "not a Keyward root" KW_FIX
+                                         "`keyward init` and `keyward genroot` make roots");
     kw_status status = kw_pem_decode(block, KW_ROOT_LABEL, &der);
     if (status == KW_OK)
         status = parse(kw_buffer_span(&der), root);
@@ -191,8 +191,10 @@ kw_status kw_root_seal(const kw_root *root, kw_span private_key, kw_span public_
 
 static kw_status altered(void)
 {
-    return kw_fail(KW_ERROR_DAMAGED, "the key file's slot does not open: its public key, policy or "
-                                     "slot was altered; restore the file from a backup");
+    return kw_fail(
+        KW_ERROR_DAMAGED,
+        "the key file's slot does not open: its public key, policy or slot was altered" KW_FIX
+        "restore the file from a backup");
 }
 
 kw_status kw_root_unseal(const kw_root *root, const kw_keyfile *file, kw_buffer *private_key)

@@ -43,8 +43,9 @@ kw_status kw_tpm_slot_read(const kw_keyfile *file, const kw_slot *slot, kw_tpm_s
         if (status != KW_OK || kw_span_equal(checksum, (kw_span){expected, sizeof(expected)}))
             return status;
     }
-    return kw_fail(KW_ERROR_DAMAGED, "the key file is damaged: its public key, policy or TPM slot "
-                                     "was altered; restore the file from a backup");
+    return kw_fail(KW_ERROR_DAMAGED,
+                   "the key file is damaged: its public key, policy or TPM slot was altered" KW_FIX
+                   "restore the file from a backup");
 }
 
 kw_status kw_tpm_slot_write(const kw_tpm_slot *contents, const kw_holder *holder,
