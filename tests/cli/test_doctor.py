@@ -7,11 +7,11 @@ import re
 import shutil
 
 import pytest
+from harness.cli import damage_slot, genroot, pem_body, snapshot
 from harness.nginx import Nginx, web_site
 from harness.product import KEYWARD, MODULE, require, run
 from harness.site import Site, set_setting
 from harness.tls import self_signed
-from test_cli_support import damage_slot, genroot, pem_body, snapshot
 
 pytestmark = pytest.mark.quick
 

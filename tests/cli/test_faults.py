@@ -9,8 +9,8 @@ import subprocess
 from collections import Counter
 
 import pytest
+from harness.cli import genroot, opens, pem_body, show, snapshot
 from harness.product import KEYWARD, environment, require, run
-from test_cli_support import genroot, opens, pem_body, show, snapshot
 
 # A kill just before one of these leaves the same files as a kill before the next call.
 NO_EFFECT_ON_FILES = re.compile(

@@ -3,11 +3,11 @@
 import re
 
 import pytest
+from harness.cli import show
+from harness.cli_import import ENCRYPT, PASSPHRASE, certificate, convert, fingerprint, refusal
 from harness.nginx import Nginx
 from harness.product import run
 from harness.tls import self_signed
-from test_cli_import import ENCRYPT, PASSPHRASE, certificate, convert, fingerprint, refusal
-from test_cli_support import show
 
 PASSIN = ["--passin", f"pass:{PASSPHRASE}"]
 LEGACY = ["-provider", "legacy", "-provider", "default"]

@@ -5,9 +5,9 @@ import re
 import shutil
 
 import pytest
+from harness.cli import mode, names, snapshot
 from harness.product import BUILD, KEYWARD, MODULE, PREFIX, require, run
 from harness.site import Site
-from test_cli_support import mode, names, snapshot
 
 pytestmark = pytest.mark.quick
 

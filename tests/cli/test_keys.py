@@ -5,9 +5,7 @@ import os
 import re
 
 import pytest
-from harness.product import KEYWARD, run
-from harness.site import ORDINARY_KEY_OPTIONS
-from test_cli_support import (
+from harness.cli import (
     foreign_slot,
     genroot,
     mode,
@@ -19,6 +17,8 @@ from test_cli_support import (
     snapshot,
     write_slots,
 )
+from harness.product import KEYWARD, run
+from harness.site import ORDINARY_KEY_OPTIONS
 
 pytestmark = pytest.mark.quick
 

@@ -6,8 +6,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness.product import KEYWARD, require, run
-from test_cli_support import (
+from harness.cli import (
     damage_slot,
     foreign_slot,
     genroot,
@@ -20,6 +19,7 @@ from test_cli_support import (
     snapshot,
     write_slots,
 )
+from harness.product import KEYWARD, require, run
 
 pytestmark = pytest.mark.quick
 

@@ -7,8 +7,8 @@ import shutil
 import subprocess
 
 import pytest
+from harness.cli import fields, genroot, pem_body, read_slots
 from harness.product import KEYWARD, as_user, environment, require, run
-from test_cli_support import fields, genroot, pem_body, read_slots
 
 
 def root_secret(root):

@@ -1,8 +1,8 @@
 """Help, wrong usage, and where the settings come from."""
 
 import pytest
+from harness.cli import genroot, names, show
 from harness.product import KEYWARD, run
-from test_cli_support import genroot, names, show
 
 pytestmark = pytest.mark.quick
 

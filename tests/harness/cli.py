@@ -1,4 +1,4 @@
-"""What the tests of the `keyward` command share. It has no tests of its own."""
+"""What the tests of the `keyward` command share."""
 
 import base64
 import json

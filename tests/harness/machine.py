@@ -1,24 +1,19 @@
-"""A throwaway Debian machine for the package and the guides, and the test that it leaves no trace.
+"""A throwaway Debian machine for the package and the guides.
 
 It is this machine's /usr, /etc and /var under overlays, in namespaces of its own, with systemd as
 its first process and loopback as its only network.
 """
 
-import fcntl
 import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-import pytest
 from harness.product import REPOSITORY, environment, require, run, wait_until
-
-pytestmark = pytest.mark.unsanitized
 
 BOOT = r"""
 mount -t tmpfs tmpfs "$1"
@@ -75,28 +70,6 @@ server {
 END
 systemctl start nginx
 """
-
-
-@pytest.fixture(scope="session")
-def package(tmp_path_factory):
-    """The .deb, built once for all modules and all of pytest's workers."""
-    require(shutil.which("dh"), "debhelper is not installed")
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "package"
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            options = {"DEB_BUILD_OPTIONS": "noopt nostrip"}
-            run(REPOSITORY / "scripts/build-deb", folder, env=options, timeout=900)
-    return next(folder.glob("keyward_*.deb"))
-
-
-@pytest.fixture
-def machine(package):
-    """nginx serves an ordinary key, and /keyward.deb is not yet installed."""
-    with Machine(package) as booted:
-        booted.sh(ORDINARY_SITE)
-        yield booted
 
 
 def own_cgroup():
@@ -179,11 +152,3 @@ def guide(name):
     blocks = [re.findall(r"(?ms)^```sh\n(.*?)^```", text) for text in sections[::2]]
     headings = ["", *sections[1::2]]
     return {key: "".join(found) for key, found in zip(headings, blocks, strict=True) if found}
-
-
-def test_the_machine_leaves_no_trace(package):
-    name = f"/etc/keyward-test-{os.getpid()}"
-    with Machine(package) as booted:
-        assert booted.sh(f"echo inside >{name}; cat {name}") == "inside\n"
-        assert not Path(name).exists()
-    assert not Path(booted.cgroup).exists()

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 import swtpm_setup
+from harness.machine import guide
 from harness.product import REPOSITORY, wait_until
-from test_package_machine import guide, machine, package
 
-__all__ = ["machine", "package"]
 pytestmark = pytest.mark.unsanitized
 
 # Let's Encrypt's test CA, which really fetches the challenge from nginx.

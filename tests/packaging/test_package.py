@@ -3,9 +3,8 @@
 import re
 
 import pytest
-from test_package_machine import guide, machine, package
+from harness.machine import guide
 
-__all__ = ["machine", "package"]
 pytestmark = pytest.mark.unsanitized
 
 MOVE = guide("existing-site")["Move the key"]
