@@ -159,7 +159,7 @@ def main() -> int:
                 result.failed_parts[what] = str(failure)
                 print(f"FAILED: {name}: {failure}", file=sys.stderr)
             report.write(result, options.out)
-    print(f"{report.targets(result)}\n\nThe report is {options.out}/performance.md")
+    print(f"{report.targets(result)}\n\nThe report is {options.out}/README.md")
     for failed in result.failures():
         print(f"FAILED: {failed}")
     return 1 if result.failures() else 0

@@ -1,4 +1,4 @@
-"""A run as JSON, and as a Markdown page with plots."""
+"""A run as JSON, and as Markdown: a summary, and a page of tables with plots."""
 
 import json
 import statistics
@@ -139,8 +139,8 @@ def _section(run: Run, table: Table, out: Path) -> list[str]:
     blocks += [_figures(run, table, group) for group in groups]
     first = figures[0]
     if svg := plot.bars(table, first, lambda row: _label(run, row)):
-        (out / f"performance-{table.name}.svg").write_text(svg)
-        blocks.append(f"![{table.title}](performance-{table.name}.svg)")
+        (out / f"{table.name}.svg").write_text(svg)
+        blocks.append(f"![{table.title}]({table.name}.svg)")
     return blocks
 
 
@@ -177,18 +177,24 @@ def write(run: Run, out: Path) -> None:
     data = asdict(run) | {"size": run.size.name}
     (out / "performance.json").write_text(json.dumps(data, indent=1) + "\n")
     missing = [*run.not_measured, *(f"{failure}: **failed**." for failure in run.failures())]
-    blocks = [
+    summary = [
         "# Performance",
-        f"Written by `scripts/bench {run.size.name}` on {run.machine}. Bold figures are ratios, to "
-        "an ordinary key file unless the table starts with another row. The figure itself follows.",
+        f"Written by `scripts/bench {run.size.name}` on {run.machine}. Bold figures are ratios. "
+        "[The tables](tables.md) have every figure, with plots.",
         "## Targets",
         targets(run),
         "## Method",
         METHOD.format(seconds=run.size.seconds),
-        *(block for table in run.tables for block in _section(run, table, out)),
-        "## The studies",
-        *(f"{study}\n\n{_study(run, figures)}" for study, figures in STUDIES.items()),
         "## Not measured in this run",
         "\n".join(f"- {line}" for line in missing),
     ]
-    (out / "performance.md").write_text("\n\n".join(blocks) + "\n")
+    tables = [
+        "# Performance tables",
+        "Bold figures are ratios, to an ordinary key file unless the table starts with another row. "
+        "The figure itself follows. [The summary](README.md) has the machine and the method.",
+        *(block for table in run.tables for block in _section(run, table, out)),
+        "## The studies",
+        *(f"{study}\n\n{_study(run, figures)}" for study, figures in STUDIES.items()),
+    ]
+    for name, blocks in (("README.md", summary), ("tables.md", tables)):
+        (out / name).write_text("\n\n".join(blocks) + "\n")

@@ -26,10 +26,10 @@ def test_every_figure_is_backed_by_its_holders_counts(tmp_path):
         assert sample["counted"] == dict.fromkeys(
             holders.get(cell["row"], ()), sample["operations"]
         )
-    report = (tmp_path / "performance.md").read_text()
-    assert "| tpm (emulated) |" in report
+    assert "| tpm (emulated) |" in (tmp_path / "tables.md").read_text()
+    report = (tmp_path / "README.md").read_text()
     assert "--only handshakes" in report.partition("## Not measured")[2]
-    ElementTree.parse(tmp_path / "performance-signing.svg")
+    ElementTree.parse(tmp_path / "signing.svg")
 
 
 def test_images_and_blocks_are_measured_with_their_keys_in_the_holders(tmp_path):
@@ -46,4 +46,4 @@ def test_images_and_blocks_are_measured_with_their_keys_in_the_holders(tmp_path)
 def test_a_missing_tpm_fails_its_own_row_and_no_other(tmp_path):
     cells = bench(tmp_path, "crossings", "--tcti", f"swtpm:path={tmp_path}/absent", status=1)
     assert [cell["row"] for cell in cells if not cell["samples"]] == ["empty TPM command"]
-    assert "empty TPM command: **failed**" in (tmp_path / "performance.md").read_text()
+    assert "empty TPM command: **failed**" in (tmp_path / "README.md").read_text()
