@@ -71,6 +71,7 @@ subdir('cli')
 subdir('apps/image')
 subdir('bench')
 subdir('packaging')
+subdir('docs/man')
 subdir('tests')
 
 summary({'tpm': with_tpm, 'smm': with_smm}, section: 'Optional backends', bool_yn: true)

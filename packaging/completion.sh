@@ -25,8 +25,10 @@ _keyward() {
     --config | --out | --root | --include | --cert) ;;
     --backend | --for | --add) words='inproc ipc tpm smm' ;;
     --drop) words='inproc ipc keyd recovery tpm smm' ;;
-    --type) words='p256 p384 p521 rsa2048 rsa3072 rsa4096 ed25519 x25519' ;;
-    --allow | --keyd-user | --user) words=$(compgen -u) ;;
+    --type) words='p256 p384 p521 rsa2048 rsa3072 rsa4096 ed25519 x25519 mldsa44 mldsa65 mldsa87' ;;
+    --role) words='recovery keyd inproc' ;;
+    --usage) words='sign decrypt derive' ;;
+    --allow | --keyd-user | --user | --users) words=$(compgen -u) ;;
     *)
         if [[ $current == -* ]]; then
             words=$({ _keyward_options "$program" "$command"; printf '%s\n' --config --help; } | sort -u)

@@ -1,16 +1,9 @@
 # Every folder here is relative, so that nothing lands outside the prefix.
 
 paths = {
-  'VERSION': meson.project_version(),
   'KEYD': get_option('prefix') / keyd_dir / 'keyd',
-  'MODULE': get_option('prefix') / module_dir / 'keyward.so',
   'DATA': get_option('prefix') / get_option('datadir') / 'keyward',
 }
-
-pages = ['keyward.1', 'keyward-image.1', 'keyward-attach.8', 'keyd.8', 'provider-keyward.7']
-foreach page : pages
-  install_man(configure_file(input: 'man' / page + '.in', output: page, configuration: paths))
-endforeach
 
 install_data(
   'completion.sh',
