@@ -46,8 +46,9 @@ def holders(machine):
     return {slot["role"] or slot["kind"] for slot in shown["slots"]}
 
 
-def test_every_guide_is_run_here():
-    names = [path.stem for path in REPOSITORY.glob("docs/guides/*.md")]
+def test_every_guide_with_commands_is_run_here():
+    pages = REPOSITORY.glob("docs/guides/*.md")
+    names = [page.stem for page in pages if "```sh" in page.read_text()]
     assert names
     assert [name for name in names if f'"{name}")' not in Path(__file__).read_text()] == []
 
