@@ -190,8 +190,8 @@ def write(run: Run, out: Path) -> None:
     ]
     tables = [
         "# Performance tables",
-        "Bold figures are ratios, to an ordinary key file unless the table starts with another row. "
-        "The figure itself follows. [The summary](README.md) has the machine and the method.",
+        "Bold figures are ratios, to an ordinary key file unless the table starts with another "
+        "row. The figure itself follows. [The summary](README.md) has the machine and the method.",
         *(block for table in run.tables for block in _section(run, table, out)),
         "## The studies",
         *(f"{study}\n\n{_study(run, figures)}" for study, figures in STUDIES.items()),

@@ -1,6 +1,7 @@
 """`meson install`, from a fresh clone and from the archive of `meson dist`."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from harness.product import REPOSITORY, run
@@ -49,3 +50,16 @@ def test_an_install_stays_in_its_prefix_and_works_with_the_source_gone(fetch, tm
     assert "verify OK" in run("openssl", "req", "-verify", "-noout", input=request).stderr
     run(prefix / "libexec/keyward/keyd", "--version")
     assert (prefix / "share/man/man1/keyward.1").exists()
+
+
+def test_a_build_without_lowdown_says_that_it_leaves_out_the_manual_pages(tmp_path):
+    build, tools = tmp_path / "build", tmp_path / "bin"
+    tools.mkdir()
+    for tool in Path("/usr/bin").iterdir():
+        if tool.name != "lowdown":
+            (tools / tool.name).symlink_to(tool)
+    said = run("meson", "setup", build, REPOSITORY, *QUICK, env={"PATH": str(tools)}).stdout
+    assert "Leaving out the manual pages" in said
+    installed = run("meson", "introspect", "--installed", build).stdout
+    assert "bin/keyward" in installed
+    assert "share/man" not in installed
