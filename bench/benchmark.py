@@ -90,7 +90,8 @@ def _machine() -> str:
 def _guest_tables(rig: Rig) -> list[Table]:
     """Runs this program again, in the guest, which writes into the current folder."""
     shares = ["--prefix", rig.prefix, "--share", REPOSITORY, "--share", rig.programs]
-    python = ["env", f"PYTHONPATH={REPOSITORY}/scripts/lib", sys.executable, "-B", __file__]
+    fixtures = REPOSITORY / "scripts/lib/fixtures"
+    python = ["env", f"PYTHONPATH={fixtures}", sys.executable, "-B", __file__]
     places = ["--prefix", rig.prefix, "--programs", rig.programs, "--out", "."]
     command = [REPOSITORY / "scripts/smm-vm", *shares, "--", *python, rig.size.name, *places]
     folder = rig.folder / GUEST

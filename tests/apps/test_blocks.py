@@ -1,4 +1,4 @@
-"""The three schemes of docs/performance/blocks.md refuse what they claim to, with keys in each backend."""
+"""The schemes of docs/performance/blocks.md refuse what they claim to, under each backend."""
 
 import functools
 

@@ -6,7 +6,7 @@ BUILD_PACKAGES=(build-essential meson ninja-build pkg-config libssl-dev libcbor-
 DEMO_PACKAGES=(openssl nginx-light swtpm python3 python3-cryptography)
 TEST_PACKAGES=(check curl strace time python3-pytest python3-pytest-xdist python3-cbor2
     tpm2-tools tpm2-openssl tpm2-abrmd libtss2-tcti-tabrmd0 dbus-daemon)
-mapfile -t -O "${#TEST_PACKAGES[@]}" TEST_PACKAGES < <(cat scripts/packages/*.txt)
+mapfile -t -O "${#TEST_PACKAGES[@]}" TEST_PACKAGES < <(cat scripts/lib/packages/*.txt)
 readonly TEST_PACKAGES
 readonly LINT_PACKAGES=(check git clang-format clang-tidy shellcheck mypy python3-venv
     python3-cryptography)
@@ -49,5 +49,5 @@ install_missing() {
         fi
         as_root=(sudo)
     fi
-    quietly "${as_root[@]}" scripts/lib/apt-install "${missing[@]}"
+    quietly "${as_root[@]}" scripts/lib/packages/apt-install "${missing[@]}"
 }

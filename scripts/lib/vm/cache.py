@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from vm_process import VmError, run
+from process import VmError, run
 
-REPOSITORY = Path(__file__).resolve().parents[2]
+REPOSITORY = Path(__file__).resolve().parents[3]
 # Where the guest sees the build. Other users may not be able to enter the checkout.
 GUEST_PREFIX = Path("/opt/keyward")
 KERNEL_PACKAGE = "linux-image-amd64"

@@ -1,7 +1,7 @@
 #!/.vm/busybox sh
 # shellcheck shell=bash
-# Process 1 of scripts/smm-vm's guest. /.vm/job, from vm_initramfs.py, defines load_modules,
-# mount_folders and run_command. vm_streams.py is the other end of the ports.
+# Process 1 of scripts/smm-vm's guest. /.vm/job, from initramfs.py, defines load_modules,
+# mount_folders and run_command. streams.py is the other end of the ports.
 set -e
 [ $$ = 1 ] # Anywhere but in the guest, what follows would do harm.
 

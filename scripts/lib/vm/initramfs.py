@@ -1,4 +1,4 @@
-"""The first file system of scripts/smm-vm's guest: busybox, modules, vm_init.sh and the job."""
+"""The first file system of scripts/smm-vm's guest: busybox, modules, init.sh and the job."""
 
 import os
 import shlex
@@ -6,7 +6,7 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
-from vm_cache import MODULES
+from cache import MODULES
 
 BUSYBOX = Path("/bin/busybox")
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
@@ -26,7 +26,7 @@ def tag(index: int) -> str:
 def build(kernel: Path, shares: list[Share], prefix: Path, command: list[str]) -> bytes:
     modules = [f"{name}.ko" for name in MODULES if (kernel / f"{name}.ko").exists()]
     files = {
-        "init": Path(__file__).with_name("vm_init.sh").read_bytes(),
+        "init": Path(__file__).with_name("init.sh").read_bytes(),
         ".vm/busybox": BUSYBOX.read_bytes(),
         ".vm/job": os.fsencode(_job(modules, shares, prefix, command)),
         **{f".vm/{name}": (kernel / name).read_bytes() for name in modules},

@@ -9,9 +9,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import vm_streams
-from vm_initramfs import Share, tag
-from vm_process import PATIENCE_SECONDS, VmError, running
+import streams
+from initramfs import Share, tag
+from process import PATIENCE_SECONDS, VmError, running
 
 STOCK_FIRMWARE = Path("/usr/share/OVMF/OVMF_CODE_4M.secboot.fd")
 EMPTY_VARIABLES = Path("/usr/share/OVMF/OVMF_VARS_4M.fd")
@@ -52,7 +52,7 @@ class Machine:
 
             ours: dict[str, socket.socket] = {}
             theirs: dict[str, socket.socket] = {}
-            for name in (*vm_streams.PORTS, *(["tpm"] if self.has_tpm else [])):
+            for name in (*streams.PORTS, *(["tpm"] if self.has_tpm else [])):
                 ours[name], theirs[name] = socket.socketpair()
                 stack.enter_context(ours[name])
                 stack.enter_context(theirs[name])
@@ -65,7 +65,7 @@ class Machine:
                 end.close()
 
             try:
-                status = vm_streams.relay(ours)
+                status = streams.relay(ours)
             except VmError as error:
                 raise VmError(f"{error}. Its console ends:\n{_tail(console)}") from None
             with suppress(subprocess.TimeoutExpired):
@@ -104,7 +104,7 @@ class Machine:
             ("-append", f"{KERNEL_ARGUMENTS} {self.kernel_arguments}"),
             ("-device", "virtio-serial-pci,max_ports=5"),
             *(("-chardev", f"socket,id={name},fd={end}") for name, end in sockets.items()),
-            *(("-device", f"virtserialport,chardev={n},name={n}") for n in vm_streams.PORTS),
+            *(("-device", f"virtserialport,chardev={n},name={n}") for n in streams.PORTS),
         ]
         for index, share in enumerate(self.shares):
             source = f"local,path={_escape(share.host)},security_model=none,multidevs=remap"

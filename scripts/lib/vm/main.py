@@ -14,11 +14,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import vm_cache
-import vm_initramfs
-from vm_initramfs import Share
-from vm_machine import STOCK_FIRMWARE, Machine
-from vm_process import VmError
+import cache
+import initramfs
+from initramfs import Share
+from machine import STOCK_FIRMWARE, Machine
+from process import VmError
 
 FAILED = 125
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -82,12 +82,12 @@ def _shares(installation: Share, more: list[Path]) -> list[Share]:
 
 
 def _boot(options: argparse.Namespace, work: Path) -> int:
-    with vm_cache.locked(fallback=work) as cache:
-        kernel = vm_cache.kernel(cache)
+    with cache.locked(fallback=work) as kept:
+        kernel = cache.kernel(kept)
         if options.prefix:
             installed = Share(options.prefix, options.prefix)
         else:
-            installed = Share(vm_cache.installation(cache), vm_cache.GUEST_PREFIX)
+            installed = Share(cache.installation(kept), cache.GUEST_PREFIX)
         firmware = installed.host / "share/keyward/OVMF_CODE.fd"
         if options.no_driver:
             firmware = STOCK_FIRMWARE
@@ -97,12 +97,12 @@ def _boot(options: argparse.Namespace, work: Path) -> int:
         shutil.copyfile(firmware, work / "firmware")
 
     shares = _shares(installed, options.share)
-    initramfs = work / "initramfs"
-    initramfs.write_bytes(vm_initramfs.build(kernel, shares, installed.guest, options.command))
+    first_files = work / "initramfs"
+    first_files.write_bytes(initramfs.build(kernel, shares, installed.guest, options.command))
     return Machine(
         firmware=work / "firmware",
         kernel=kernel / "vmlinuz",
-        initramfs=initramfs,
+        initramfs=first_files,
         shares=shares,
         state=options.state or work / "state",
         has_tpm=not options.no_tpm,

@@ -1,4 +1,4 @@
-"""Carries standard streams and the exit status between scripts/smm-vm and vm_init.sh.
+"""Carries standard streams and the exit status between scripts/smm-vm and init.sh.
 
 Each has a virtio port. On the control port the guest says "started", and later "finished" with the
 status and the sizes of both outputs. It powers off once the host, having all of them, answers.
@@ -12,7 +12,7 @@ import threading
 import time
 from contextlib import suppress
 
-from vm_process import VmError
+from process import VmError
 
 PORTS = ("stdin", "stdout", "stderr", "control")
 BOOT_SECONDS = 180
