@@ -7,6 +7,11 @@ from harness.guest_site import GuestSite
 from harness.site import PAIRINGS, SMM_PAIRINGS, Site
 
 
+def pytest_collection_modifyitems(items):
+    """A group is long and has one worker. Started last, it would leave the others idle."""
+    items.sort(key=lambda item: item.get_closest_marker("xdist_group") is None)
+
+
 @pytest.fixture
 def site():
     """A site on `inproc`. `site.keyd.start()` adds keyd."""
