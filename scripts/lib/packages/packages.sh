@@ -10,6 +10,10 @@ mapfile -t -O "${#TEST_PACKAGES[@]}" TEST_PACKAGES < <(cat scripts/lib/packages/
 readonly TEST_PACKAGES
 readonly LINT_PACKAGES=(check git clang-format clang-tidy shellcheck mypy python3-venv
     python3-cryptography)
+readonly QUICK_PACKAGES=(check openssl nginx-light swtpm python3-pytest python3-pytest-xdist
+    python3-cbor2 python3-cryptography)
+
+source scripts/lib/packages/tools.sh
 
 has_smm() {
     [[ $(uname -m) == x86_64 ]]
@@ -31,12 +35,13 @@ is_installed() {
 
 # install_missing PACKAGE...
 install_missing() {
-    local package missing=() as_root=()
+    local package wanted missing=() as_root=()
+    mapfile -t wanted < <(printf '%s\n' "$@" | sort -u)
     if ! command -v apt-get >/dev/null; then
-        echo "No apt-get here. Assuming the equivalents of these are installed: $*" >&2
+        name_missing "${wanted[@]}"
         return
     fi
-    for package in $(printf '%s\n' "$@" | sort -u); do
+    for package in "${wanted[@]}"; do
         is_installed "$package" || missing+=("$package")
     done
     ((${#missing[@]} > 0)) || return 0
@@ -49,5 +54,7 @@ install_missing() {
         fi
         as_root=(sudo)
     fi
-    quietly "${as_root[@]}" scripts/lib/packages/apt-install "${missing[@]}"
+    quietly "${as_root[@]}" scripts/lib/packages/apt-install "${missing[@]}" && return
+    echo "Installing failed. As root, run: apt-get install ${missing[*]}" >&2
+    return 1
 }
