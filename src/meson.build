@@ -22,6 +22,7 @@ core = static_library(
   'core/crypto/software.c',
   'core/keyfile/holder.c',
   'core/keyfile/keyfile.c',
+  'core/keyfile/kind.c',
   'core/keyfile/policy.c',
   'core/keyfile/root.c',
   'core/keyfile/tpm_slot.c',

@@ -3,6 +3,7 @@
 #define KW_CLI_COMMANDS_COMMAND_H
 
 #include "arguments.h"
+#include "files/output.h"
 #include "invocation.h"
 
 typedef struct kw_command {
@@ -19,6 +20,29 @@ typedef struct kw_command {
     kw_status (*check)(const kw_arguments *arguments);
     kw_status (*run)(const kw_arguments *arguments, kw_invocation *invocation);
 } kw_command;
+
+/* The options of a command that writes a new key file, besides --out, and their help. */
+#define KW_NEW_KEY_OPTIONS                                                                         \
+    (KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_USERS) |                               \
+     KW_OPTION_BIT(KW_OPTION_USAGE) | KW_OPTION_BIT(KW_OPTION_PCRS) |                              \
+     KW_OPTION_BIT(KW_OPTION_VOLATILE) | KW_OPTION_BIT(KW_OPTION_FORCE))
+#define KW_NEW_KEY_HELP                                                                            \
+    "  --out FILE     Where to write the key file, with mode 0600\n"                               \
+    "  --for B,B      Its holders: backends such as ipc or tpm, or root:FILE\n"                    \
+    "                 (default: the configured backend)\n"                                         \
+    "  --users U,U    Who may use the key through keyd: users, @groups, certificate names\n"       \
+    "  --usage O,O    What it may do, among sign, decrypt and derive\n"                            \
+    "  --pcrs PCRS    Bind a TPM slot to the present values of PCRs, such as sha256:0,7\n"
+
+/* The secret file that --out and --force ask for. */
+static inline kw_output kw_command_output(const kw_arguments *arguments)
+{
+    return (kw_output){
+        .path = arguments->values[KW_OPTION_OUT],
+        .mode = KW_MODE_SECRET,
+        .replace = kw_arguments_has(arguments, KW_OPTION_FORCE),
+    };
+}
 
 extern const kw_command kw_command_doctor;
 extern const kw_command kw_command_genkey;

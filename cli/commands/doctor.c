@@ -16,7 +16,7 @@ static void free_doctor(kw_doctor *doctor)
     EVP_PKEY_free(doctor->ordinary);
     kw_keyfile_free(doctor->file);
     kw_buffer_free(&doctor->contents);
-    kw_holder_close(&doctor->opened);
+    kw_holder_close(&doctor->reached);
     OSSL_LIB_CTX_free(doctor->application);
     kw_settings_free(&doctor->settings);
 }

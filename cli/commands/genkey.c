@@ -17,14 +17,14 @@ static kw_status check(const kw_arguments *arguments)
     return parse_type(arguments, &spec);
 }
 
-static kw_status generate_inside(const kw_key_spec *spec, const kw_open_holder *opened,
+static kw_status generate_inside(const kw_key_spec *spec, const kw_open_holder *target,
                                  kw_keyfile **file)
 {
     kw_buffer public_key = {0};
     kw_key *key = NULL;
 
     kw_status status =
-        kw_backend_generate(opened->backend, spec, &opened->terms, &key, &public_key);
+        kw_backend_generate(target->backend, spec, &target->terms, &key, &public_key);
     if (status == KW_OK)
         status = kw_key_seal(key, file);
     kw_key_unload(key);
@@ -47,11 +47,7 @@ static kw_status generate_here(const kw_key_spec *spec, const kw_holders *holder
 
 static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
-    const kw_output output = {
-        .path = arguments->values[KW_OPTION_OUT],
-        .mode = KW_MODE_SECRET,
-        .replace = kw_arguments_has(arguments, KW_OPTION_FORCE),
-    };
+    const kw_output output = kw_command_output(arguments);
     kw_key_spec spec = {0};
     kw_holders holders = {0};
     kw_keyfile *file = NULL;
@@ -88,22 +84,15 @@ const kw_command kw_command_genkey = {
             "memory.\n\n"
             "Options:\n"
             "  --type TYPE    p256, p384, p521, rsa2048, rsa3072, rsa4096, ed25519 or x25519;\n"
-            "                 with OpenSSL 3.5 or later also mldsa44, mldsa65 or mldsa87\n"
-            "  --out FILE     Where to write the key file, with mode 0600\n"
-            "  --for B,B      Its holders: backends such as ipc or tpm, or root:FILE\n"
-            "                 (default: the configured backend)\n"
-            "  --users U,U    Who may use the key through keyd: users, @groups, certificate names\n"
-            "  --usage O,O    What it may do, among sign, decrypt and derive\n"
-            "  --pcrs PCRS    Bind a TPM slot to the present values of PCRs, such as sha256:0,7\n"
+            "                 with OpenSSL 3.5 or later also mldsa44, mldsa65 or "
+            "mldsa87\n" KW_NEW_KEY_HELP
             "  --force        Replace FILE if it exists, unless it is a root\n"
             "  --volatile     Accept an SMM driver with no TPM, whose slot ends at the next boot\n"
             "  --config FILE  Where the settings are (default: $OPENSSL_CONF)\n\n"
             "Example:\n"
             "  keyward genkey --type p256 --out key.pem --for ipc,root:recovery.root\n",
     .required = KW_OPTION_BIT(KW_OPTION_TYPE) | KW_OPTION_BIT(KW_OPTION_OUT),
-    .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_USERS) |
-                KW_OPTION_BIT(KW_OPTION_USAGE) | KW_OPTION_BIT(KW_OPTION_PCRS) |
-                KW_OPTION_BIT(KW_OPTION_VOLATILE) | KW_OPTION_BIT(KW_OPTION_FORCE),
+    .optional = KW_NEW_KEY_OPTIONS,
     .check = check,
     .run = run,
 };

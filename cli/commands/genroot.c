@@ -1,10 +1,10 @@
 #include "commands/command.h"
 
+#include "core/keyfile/kind.h"
 #include "print/print.h"
 #include "site/new_root.h"
 
 #include <stdio.h>
-#include <string.h>
 
 static const char *role_of(const kw_arguments *arguments)
 {
@@ -17,8 +17,7 @@ static kw_status check(const kw_arguments *arguments)
 {
     const char *role = role_of(arguments);
 
-    if (strcmp(role, KW_ROLE_RECOVERY) != 0 && strcmp(role, KW_ROLE_KEYD) != 0 &&
-        strcmp(role, KW_ROLE_INPROC) != 0)
+    if (kw_kind_role(kw_kind_named(KW_KIND_ROOT), role)->name == NULL)
         return kw_fail(KW_ERROR_INVALID,
                        "unknown role '%s'" KW_FIX "choose recovery, keyd or inproc", role);
     return KW_OK;
@@ -26,11 +25,7 @@ static kw_status check(const kw_arguments *arguments)
 
 static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
-    const kw_output output = {
-        .path = arguments->values[KW_OPTION_OUT],
-        .mode = KW_MODE_SECRET,
-        .replace = kw_arguments_has(arguments, KW_OPTION_FORCE),
-    };
+    const kw_output output = kw_command_output(arguments);
     char text[KW_HOLDER_TEXT_SIZE];
     kw_holder holder;
 
@@ -42,7 +37,7 @@ static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
         return status;
 
     printf("Wrote %s: %s\n\n", output.path, kw_holder_text(&holder, text));
-    if (strcmp(holder.role, KW_ROLE_RECOVERY) != 0) {
+    if (!kw_role_of(&holder)->is_offline) {
         puts("Back it up. Then make it the `root` setting, and the present root `old_root`.");
         return KW_OK;
     }

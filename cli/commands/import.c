@@ -8,7 +8,6 @@
 #include "print/report.h"
 
 #include <stdio.h>
-#include <string.h>
 
 static kw_status check(const kw_arguments *arguments)
 {
@@ -35,20 +34,20 @@ static kw_status seal_tss2(const kw_arguments *arguments, kw_span der, const kw_
                            kw_keyfile **file)
 {
     const char *passin = arguments->values[KW_OPTION_PASSIN];
-    kw_open_holder opened = holders->items[0];
+    kw_open_holder target = holders->items[0];
     kw_tpm_slot contents;
     kw_buffer password = {0};
 
     kw_status status = kw_tss2_read(der, &contents);
-    if (status == KW_OK && (holders->count != 1 || strcmp(opened.holder.kind, KW_KIND_TPM) != 0))
+    if (status == KW_OK && (holders->count != 1 || !kw_kind_named(target.holder.kind)->takes_tss2))
         status =
             kw_fail(KW_ERROR_INVALID, "it is a TSS2 key, which only its own TPM can hold" KW_FIX
                                       "import it with --for tpm alone");
     if (status == KW_OK && passin != NULL)
         status = kw_passphrase_read(passin, arguments->operand, &password);
-    opened.terms.password = kw_buffer_span(&password);
+    target.terms.password = kw_buffer_span(&password);
     if (status == KW_OK)
-        status = kw_slots_add(file, &opened, der);
+        status = kw_slots_add(file, &target, der);
     kw_buffer_free(&password);
     return status == KW_OK ? KW_OK : kw_fail_within(status, "%s", arguments->operand);
 }
@@ -72,11 +71,7 @@ static kw_status seal(const kw_arguments *arguments, const kw_holders *holders, 
 static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
     const char *original = arguments->operand;
-    const kw_output output = {
-        .path = arguments->values[KW_OPTION_OUT],
-        .mode = KW_MODE_SECRET,
-        .replace = kw_arguments_has(arguments, KW_OPTION_FORCE),
-    };
+    const kw_output output = kw_command_output(arguments);
     kw_holders holders = {0};
     kw_keyfile *file = NULL;
 
@@ -108,13 +103,7 @@ const kw_command kw_command_import = {
             "and proves that each slot works. From a bundle it takes the first key. The original\n"
             "is left alone, and its certificate stays valid.\n"
             "Also takes a TSS2 PRIVATE KEY file of tpm2-openssl, for the TPM that made it.\n\n"
-            "Options:\n"
-            "  --out FILE     Where to write the key file, with mode 0600\n"
-            "  --for B,B      Its holders: backends such as ipc or tpm, or root:FILE\n"
-            "                 (default: the configured backend)\n"
-            "  --users U,U    Who may use the key through keyd: users, @groups, certificate names\n"
-            "  --usage O,O    What it may do, among sign, decrypt and derive\n"
-            "  --pcrs PCRS    Bind a TPM slot to the present values of PCRs, such as sha256:0,7\n"
+            "Options:\n" KW_NEW_KEY_HELP
             "  --passin ARG   The passphrase of an encrypted key: pass:TEXT, env:VARIABLE,\n"
             "                 file:PATH, fd:NUMBER or stdin (default: ask on the terminal)\n"
             "  --force        Replace the output if it exists, unless it is a root or the\n"
@@ -125,10 +114,7 @@ const kw_command kw_command_import = {
             "  keyward import old-key.pem --out key.pem --for ipc\n",
     .operand = "FILE",
     .required = KW_OPTION_BIT(KW_OPTION_OUT),
-    .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_USERS) |
-                KW_OPTION_BIT(KW_OPTION_USAGE) | KW_OPTION_BIT(KW_OPTION_PCRS) |
-                KW_OPTION_BIT(KW_OPTION_VOLATILE) | KW_OPTION_BIT(KW_OPTION_PASSIN) |
-                KW_OPTION_BIT(KW_OPTION_FORCE),
+    .optional = KW_NEW_KEY_OPTIONS | KW_OPTION_BIT(KW_OPTION_PASSIN),
     .check = check,
     .run = run,
 };

@@ -178,21 +178,23 @@ static void print_keyd_command(const kw_site *site, const char *keyd_config)
 
 static void print_backup_advice(const char *backend)
 {
-    if (strcmp(backend, "inproc") == 0 || strcmp(backend, "ipc") == 0) {
+    const kw_kind *kind = kw_kind_of_backend(backend);
+
+    if (kind->keys_can_move) {
         puts("\nBack up the two roots: a key is lost with the last root that it is sealed to.");
         return;
     }
     printf(
         "\nThe two roots serve only inproc and ipc. A key sealed to %s alone has no backup, and\n"
-        "is lost with this machine's TPM. To keep a way back, make a recovery root with\n"
+        "is lost with %s. To keep a way back, make a recovery root with\n"
         "`keyward genroot --out FILE`, make keys with `--for %s,root:FILE`, and keep FILE "
         "offline.\n",
-        backend, backend);
+        backend, kind->lost_with, backend);
 }
 
 static void print_next_steps(const kw_site *site, const config configs[CONFIG_COUNT])
 {
-    bool needs_keyd = strcmp(site->backend, "ipc") == 0;
+    bool needs_keyd = kw_route_of(site->backend) == KW_ROUTE_KEYD;
 
     print_backup_advice(site->backend);
     if (needs_keyd) {
@@ -207,7 +209,7 @@ static void print_next_steps(const kw_site *site, const config configs[CONFIG_CO
     kw_print_shell_word(site->layout.command);
     puts(" genkey --type p256 --out key.pem\n"
          "  openssl req -new -x509 -key key.pem -subj /CN=localhost -out cert.pem");
-    if (strcmp(site->backend, "inproc") == 0) {
+    if (!needs_keyd && !kw_kind_of_backend(site->backend)->isolates) {
         puts("\nTo move the key out of the application later, start keyd:");
         print_keyd_command(site, configs[CONFIG_KEYD].path);
         puts("Then run `keyward reseal key.pem --add ipc --drop inproc`, and set the backend in\n"

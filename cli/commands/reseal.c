@@ -81,15 +81,16 @@ static kw_status find_by_name(const kw_keyfile *file, const char *name, kw_holde
 /* "ipc" and root:FILE appear nowhere in a key file, so we must ask who they are. */
 static kw_status find_holder(const reseal *self, const char *name, kw_holder *holder)
 {
-    kw_open_holder opened = {0};
+    kw_open_holder target = {0};
     const kw_slot *slot;
 
-    if (strcmp(name, "ipc") != 0 && strncmp(name, KW_ROOT_PREFIX, strlen(KW_ROOT_PREFIX)) != 0)
+    if (kw_route_of(name) != KW_ROUTE_KEYD &&
+        strncmp(name, KW_ROOT_PREFIX, strlen(KW_ROOT_PREFIX)) != 0)
         return find_by_name(self->file, name, holder);
 
-    kw_status status = kw_holder_open(self->invocation, name, &opened);
-    *holder = opened.holder;
-    kw_holder_close(&opened);
+    kw_status status = kw_holder_open(self->invocation, name, &target);
+    *holder = target.holder;
+    kw_holder_close(&target);
     return status == KW_OK ? kw_keyfile_find_slot(self->file, holder, &slot) : status;
 }
 
@@ -144,11 +145,10 @@ static kw_status unseal(const reseal *self, kw_buffer *private_key)
     if (status == KW_OK)
         return KW_OK;
 
-    bool has_root_slot = false;
+    bool can_move = false;
     for (size_t i = 0; i < self->file->slot_count; i++)
-        has_root_slot =
-            has_root_slot || strcmp(self->file->slots[i].holder.kind, KW_KIND_ROOT) == 0;
-    if (!has_root_slot)
+        can_move = can_move || kw_kind_named(self->file->slots[i].holder.kind)->keys_can_move;
+    if (!can_move)
         return kw_fail(status, "this key cannot move: it is sealed to no root, and its holders "
                                "never give it up. Make a new key for the new holder");
     return kw_fail_within(status, "adding a slot needs a root that opens this key (--root FILE)");
@@ -162,32 +162,32 @@ static kw_status add_slots(reseal *self)
     kw_status status = KW_OK;
 
     for (size_t i = 0; status == KW_OK && i < self->added.count; i++) {
-        const kw_open_holder *opened = &self->added.items[i];
-        if (opened->terms.pcrs.size == 0 && has_slot(self->file, &opened->holder) &&
-            kw_prove_slot(opened, self->file) == KW_OK)
+        const kw_open_holder *target = &self->added.items[i];
+        if (target->terms.pcrs.size == 0 && has_slot(self->file, &target->holder) &&
+            kw_prove_slot(target, self->file) == KW_OK)
             continue;
         if (private_key.size == 0)
             status = unseal(self, &private_key);
         if (status == KW_OK)
-            status = kw_slots_add(&self->file, opened, kw_buffer_span(&private_key));
+            status = kw_slots_add(&self->file, target, kw_buffer_span(&private_key));
         self->sealed[i] = self->changed = true;
     }
     kw_buffer_free(&private_key);
     return status;
 }
 
-/* Takes the result of opening `opened`, and closes it. Keeps the reason for a failure. */
-static bool holder_proves(const reseal *self, kw_status status, kw_open_holder *opened,
+/* Takes the result of opening `target`, and closes it. Keeps the reason for a failure. */
+static bool holder_proves(const reseal *self, kw_status status, kw_open_holder *target,
                           kw_buffer *reasons)
 {
     char text[KW_HOLDER_TEXT_SIZE];
 
-    if (status == KW_OK && !has_slot(self->file, &opened->holder))
+    if (status == KW_OK && !has_slot(self->file, &target->holder))
         status = kw_fail(KW_ERROR_WRONG_HOLDER, "%s would have no slot",
-                         kw_holder_text(&opened->holder, text));
+                         kw_holder_text(&target->holder, text));
     if (status == KW_OK)
-        status = kw_prove_slot(opened, self->file);
-    kw_holder_close(opened);
+        status = kw_prove_slot(target, self->file);
+    kw_holder_close(target);
     if (status != KW_OK) {
         kw_buffer_append(reasons, kw_span_of_text("\n  "));
         kw_buffer_append(reasons, kw_span_of_text(kw_error_message()));
@@ -195,28 +195,35 @@ static bool holder_proves(const reseal *self, kw_status status, kw_open_holder *
     return status == KW_OK;
 }
 
+static bool backend_proves(const reseal *self, const char *backend, kw_buffer *reasons)
+{
+    kw_open_holder target = {0};
+
+    return holder_proves(self, kw_holder_open(self->invocation, backend, &target), &target,
+                         reasons);
+}
+
 static bool any_holder_proves(const reseal *self, kw_buffer *reasons)
 {
     const kw_settings *settings;
-    kw_open_holder opened = {0};
+    kw_open_holder target = {0};
 
     if (self->root_option != NULL &&
-        holder_proves(self, kw_holder_open_root(self->root_option, &opened), &opened, reasons))
+        holder_proves(self, kw_holder_open_root(self->root_option, &target), &target, reasons))
         return true;
 
     kw_status status = kw_invocation_settings(self->invocation, &settings);
     if (status != KW_OK)
-        return holder_proves(self, status, &opened, reasons);
-    if (holder_proves(self, kw_holder_open(self->invocation, "inproc", &opened), &opened,
-                      reasons) ||
-        holder_proves(self, kw_holder_open(self->invocation, "ipc", &opened), &opened, reasons))
+        return holder_proves(self, status, &target, reasons);
+    if (backend_proves(self, KW_BACKEND_INPROC, reasons) ||
+        backend_proves(self, KW_BACKEND_IPC, reasons))
         return true;
 
-    /* Every other backend has the name of the kind of slot that it opens. */
+    /* Those two have tried the roots. */
     for (size_t i = 0; i < self->file->slot_count; i++) {
-        const char *kind = self->file->slots[i].holder.kind;
-        if (kw_backend_check_name(kind) == KW_OK &&
-            holder_proves(self, kw_holder_open(self->invocation, kind, &opened), &opened, reasons))
+        const kw_kind *kind = kw_kind_named(self->file->slots[i].holder.kind);
+        if (!kind->keys_can_move && kw_backend_check_name(kind->backend) == KW_OK &&
+            backend_proves(self, kind->backend, reasons))
             return true;
     }
     return false;

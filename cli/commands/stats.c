@@ -1,7 +1,7 @@
 #include "commands/command.h"
 
 #include "backends/backend.h"
-#include "print/print.h"
+#include "print/json.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -32,23 +32,19 @@ static void print_for_people(kw_counters *counters)
     }
 }
 
-static void print_json(kw_counters *counters)
+static kw_status print_json(kw_counters *counters)
 {
-    putchar('{');
+    json_object *groups = json_object_new_object();
+    json_object *group = NULL;
+
     for (size_t i = 0; i < counters->count; i++) {
         kw_counter *counter = &counters->items[i];
         const char *name = split_name(counter);
-        if (starts_group(counters, i)) {
-            fputs(i == 0 ? "" : "}, ", stdout);
-            kw_print_json_string(counter->name);
-            fputs(": {", stdout);
-        } else {
-            fputs(", ", stdout);
-        }
-        kw_print_json_string(name);
-        printf(": %" PRIu64, counter->value);
+        if (starts_group(counters, i))
+            group = kw_json_add(groups, counter->name, json_object_new_object());
+        kw_json_add(group, name, json_object_new_uint64(counter->value));
     }
-    puts(counters->count > 0 ? "}}" : "}");
+    return kw_json_print(groups, JSON_C_TO_STRING_PLAIN);
 }
 
 static kw_status print_metrics(kw_backend *backend)
@@ -70,7 +66,7 @@ static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 
     kw_status status = kw_invocation_settings(invocation, &settings);
     if (status == KW_OK)
-        status = kw_backend_open("ipc", settings, &backend);
+        status = kw_backend_open(KW_BACKEND_IPC, settings, &backend);
     if (status != KW_OK)
         return status;
     bool as_metrics = kw_arguments_has(arguments, KW_OPTION_PROMETHEUS);
@@ -80,9 +76,8 @@ static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
         return status;
 
     if (kw_arguments_has(arguments, KW_OPTION_JSON))
-        print_json(&counters);
-    else
-        print_for_people(&counters);
+        return print_json(&counters);
+    print_for_people(&counters);
     return KW_OK;
 }
 

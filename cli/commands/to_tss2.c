@@ -2,6 +2,7 @@
 
 #include "core/base/file.h"
 #include "core/base/pem.h"
+#include "core/keyfile/kind.h"
 #include "core/keyfile/tss2.h"
 #include "files/output.h"
 #include "keys/input.h"
@@ -18,7 +19,8 @@ static kw_status choose_slot(const kw_keyfile *file, const char *prefix, const k
         const kw_slot *slot = &file->slots[i];
 
         kw_span_hex(kw_holder_id(&slot->holder), id, sizeof(id));
-        if (kw_tpm_slot_is(slot) && (prefix == NULL || strncmp(id, prefix, strlen(prefix)) == 0)) {
+        if (kw_kind_named(slot->holder.kind)->takes_tss2 &&
+            (prefix == NULL || strncmp(id, prefix, strlen(prefix)) == 0)) {
             *chosen = slot;
             matches++;
         }
@@ -58,11 +60,7 @@ static kw_status render(const kw_keyfile *file, const char *prefix, kw_buffer *t
 static kw_status run(const kw_arguments *arguments, [[maybe_unused]] kw_invocation *invocation)
 {
     const char *path = arguments->operand;
-    const kw_output output = {
-        .path = arguments->values[KW_OPTION_OUT],
-        .mode = KW_MODE_SECRET,
-        .replace = kw_arguments_has(arguments, KW_OPTION_FORCE),
-    };
+    const kw_output output = kw_command_output(arguments);
     kw_buffer contents = {0};
     kw_buffer text = {0};
     kw_keyfile *file = NULL;

@@ -16,12 +16,6 @@
 #define KEY_FILES_QUERY "?provider!=keyward"
 #define ALL_KEYS_QUERY "?provider=keyward"
 
-static bool is_read_by_openssl(const char *name)
-{
-    return strcmp(name, "module") == 0 || strcmp(name, "activate") == 0 ||
-           strcmp(name, "identity") == 0 || strcmp(name, "soft_load") == 0;
-}
-
 /* Unlike the other commands, goes on after a setting that it does not know. */
 static void check_settings(kw_doctor *doctor, const CONF *config, const char *section)
 {
@@ -31,7 +25,7 @@ static void check_settings(kw_doctor *doctor, const CONF *config, const char *se
         const CONF_VALUE *line = sk_CONF_VALUE_value(lines, i);
         kw_setting setting;
 
-        if (is_read_by_openssl(line->name))
+        if (kw_config_is_read_by_openssl(line->name))
             continue;
         if (kw_setting_named(line->name, KW_READER_PROVIDER, &setting) != KW_OK) {
             kw_found_fault(&doctor->findings, "unknown setting '%s' in [%s]", line->name, section);

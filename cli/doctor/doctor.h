@@ -12,7 +12,7 @@ typedef struct kw_doctor {
     kw_settings settings;      /* those that are spelt right */
     const char *backend;       /* NULL unless the config names one that exists */
     OSSL_LIB_CTX *application; /* set up by the config; NULL if that has a fault */
-    kw_open_holder opened;     /* open if the holder answers */
+    kw_open_holder reached;    /* open if the holder answers */
     kw_buffer contents;        /* of FILE */
     kw_keyfile *file;          /* NULL unless FILE is a Keyward key file */
     EVP_PKEY *ordinary;        /* FILE's key, if it is an ordinary one with no passphrase */

@@ -26,19 +26,20 @@ static void check_keyd_config(kw_doctor *doctor)
 {
     const char *ours = kw_settings_get(&doctor->settings, KW_SETTING_SOCKET);
     kw_settings settings = {0};
+    const kw_kind *kind = NULL;
     char path[PATH_MAX];
 
     if (find_keyd_config(doctor->config_path, path) != KW_OK)
         return;
     kw_status status = kw_config_read_keyd(path, &settings);
     if (status == KW_OK &&
-        kw_backend_check_name(kw_settings_get(&settings, KW_SETTING_BACKEND)) != KW_OK)
+        kw_backend_check_for_keyd(kw_settings_get(&settings, KW_SETTING_BACKEND), &kind) != KW_OK)
         status = kw_fail_within(KW_ERROR_CONFIG, "%s", path);
 
     const char *theirs = kw_settings_get(&settings, KW_SETTING_SOCKET);
     if (status == KW_ERROR_CONFIG)
         kw_found_failure(&doctor->findings, "correct keyd's config");
-    else if (status == KW_OK && doctor->opened.backend == NULL && strcmp(ours, theirs) != 0)
+    else if (status == KW_OK && doctor->reached.backend == NULL && strcmp(ours, theirs) != 0)
         kw_found_note("%s has another socket: %s", path, theirs);
     kw_settings_free(&settings);
 }
@@ -46,26 +47,17 @@ static void check_keyd_config(kw_doctor *doctor)
 void kw_doctor_check_holder(kw_doctor *doctor)
 {
     char text[KW_HOLDER_TEXT_SIZE];
-    kw_open_holder *opened = &doctor->opened;
 
     if (doctor->backend == NULL) {
         kw_found_note("the holder was not checked, for want of a backend");
         return;
     }
-    kw_status status = kw_backend_open(doctor->backend, &doctor->settings, &opened->backend);
-    if (status != KW_OK)
-        opened->backend = NULL;
-    else
-        status = kw_backend_describe(opened->backend, &opened->holder);
-
-    if (status == KW_OK) {
+    if (kw_holder_open_backend(doctor->backend, &doctor->settings, &doctor->reached) == KW_OK)
         kw_found_ok("backend %s reaches %s", doctor->backend,
-                    kw_holder_text(&opened->holder, text));
-    } else {
+                    kw_holder_text(&doctor->reached.holder, text));
+    else
         kw_found_failure(&doctor->findings, "start the holder, or correct the backend's settings");
-        kw_holder_close(opened);
-    }
-    if (strcmp(doctor->backend, "ipc") == 0)
+    if (kw_route_of(doctor->backend) == KW_ROUTE_KEYD)
         check_keyd_config(doctor);
 }
 

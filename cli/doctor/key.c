@@ -46,18 +46,18 @@ static void check_slot(kw_doctor *doctor)
     char text[KW_HOLDER_TEXT_SIZE];
     const kw_slot *slot;
 
-    if (doctor->opened.backend == NULL) {
+    if (doctor->reached.backend == NULL) {
         kw_found_note("its slots were not checked, for want of a holder");
-    } else if (kw_keyfile_find_slot(doctor->file, &doctor->opened.holder, &slot) != KW_OK) {
+    } else if (kw_keyfile_find_slot(doctor->file, &doctor->reached.holder, &slot) != KW_OK) {
         kw_found_fault(&doctor->findings, "%s has no slot for this backend's holder, %s",
-                       doctor->key_path, kw_holder_text(&doctor->opened.holder, text));
+                       doctor->key_path, kw_holder_text(&doctor->reached.holder, text));
         kw_found_fix("run `keyward reseal %s --root ROOT --add %s` with a root that opens it, or "
                      "configure one of its holders",
                      doctor->key_path, doctor->backend);
         for (size_t i = 0; i < doctor->file->slot_count; i++)
             kw_found_note("it is sealed to %s",
                           kw_holder_text(&doctor->file->slots[i].holder, text));
-    } else if (kw_prove_slot(&doctor->opened, doctor->file) != KW_OK) {
+    } else if (kw_prove_slot(&doctor->reached, doctor->file) != KW_OK) {
         kw_found_failure(&doctor->findings, "restore the key file from a backup, or repair the "
                                             "slot with `keyward reseal FILE --add BACKEND`");
     } else {

@@ -12,7 +12,6 @@
 #include <grp.h>
 #include <pwd.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -29,7 +28,8 @@ typedef struct worker {
 
 static bool is_isolating(const kw_doctor *doctor)
 {
-    return doctor->backend != NULL && strcmp(doctor->backend, "inproc") != 0;
+    return doctor->backend != NULL && (kw_route_of(doctor->backend) == KW_ROUTE_KEYD ||
+                                       kw_kind_of_backend(doctor->backend)->isolates);
 }
 
 /* Without a key file, what counts is the root behind keyd. */
@@ -42,8 +42,8 @@ static bool opens_a_slot(const kw_doctor *doctor, const char *path, kw_holder *h
     if (opens && doctor->file != NULL)
         opens = kw_root_unseal(&root, doctor->file, &private_key) == KW_OK;
     else if (opens)
-        opens =
-            doctor->opened.backend != NULL && kw_holder_equal(&root.holder, &doctor->opened.holder);
+        opens = doctor->reached.backend != NULL &&
+                kw_holder_equal(&root.holder, &doctor->reached.holder);
     *holder = root.holder;
     kw_root_wipe(&root);
     kw_buffer_free(&private_key);
@@ -56,7 +56,7 @@ static void report_root(const worker *self, const char *path, const kw_holder *h
     char id[2 * KW_HOLDER_ID_LIMIT + 1];
     struct stat info;
 
-    bool is_keyds = strcmp(holder->role, KW_ROLE_KEYD) == 0;
+    bool is_keyds = kw_role_of(holder)->is_keyds;
     bool is_public = stat(path, &info) == 0 && (info.st_mode & S_IROTH) != 0;
     /* root can read every file, and is seldom the application's user. */
     if (!self->named && self->user == 0 && !is_public) {
@@ -95,12 +95,12 @@ static void check_holder(const worker *self)
     kw_doctor *doctor = self->doctor;
     kw_holder holder;
 
-    if (doctor->opened.backend == NULL) {
+    if (doctor->reached.backend == NULL) {
         kw_found_note("user %s's access was not checked, for want of a holder", self->name);
         return;
     }
-    kw_status status = doctor->slot_works ? kw_prove_slot(&doctor->opened, doctor->file)
-                                          : kw_backend_describe(doctor->opened.backend, &holder);
+    kw_status status = doctor->slot_works ? kw_prove_slot(&doctor->reached, doctor->file)
+                                          : kw_backend_describe(doctor->reached.backend, &holder);
     if (status == KW_OK) {
         kw_found_ok("user %s %s", self->name,
                     doctor->slot_works ? "can use the key" : "reaches the holder");
@@ -132,7 +132,8 @@ static void check_as_worker(const worker *self)
     } else if (doctor->backend != NULL) {
         if (self->named)
             note_if_unreadable(self, kw_settings_get(&doctor->settings, KW_SETTING_ROOT));
-        kw_found_note("backend inproc opens keys inside the application, so it isolates none");
+        kw_found_note("backend %s opens keys inside the application, so it isolates none",
+                      doctor->backend);
     }
 }
 

@@ -3,9 +3,9 @@
 #include "core/base/pem.h"
 
 #include <ctype.h>
+#include <iconv.h>
+#include <openssl/crypto.h>
 #include <string.h>
-
-#define ASCII_LIMIT 0x80
 
 bool kw_text_is_utf16(kw_span contents)
 {
@@ -15,13 +15,24 @@ bool kw_text_is_utf16(kw_span contents)
 
 kw_status kw_text_from_utf16(kw_span contents, kw_buffer *text)
 {
-    size_t low = contents.data[0] == 0xff ? 0 : 1;
+    iconv_t converter = iconv_open("UTF-8//IGNORE", "UTF-16");
+    if ((intptr_t)converter == -1)
+        return kw_fail(KW_ERROR_UNSUPPORTED, "cannot read UTF-16: %m" KW_FIX "save it as UTF-8");
 
-    for (size_t at = 2; at + 1 < contents.size; at += 2) {
-        const uint8_t *unit = contents.data + at;
-        bool is_ascii = unit[1 - low] == 0 && unit[low] < ASCII_LIMIT;
-        kw_buffer_append(text, is_ascii ? (kw_span){unit + low, 1} : kw_span_of_text("?"));
-    }
+    size_t size = 2 * contents.size;
+    size_t room = size;
+    char *start = OPENSSL_malloc(size);
+    char *end = start;
+    char *input = (char *)contents.data;
+
+    /* A key may well come before a flaw, so keep whatever was converted. */
+    if (start != NULL)
+        (void)iconv(converter, &input, &contents.size, &end, &room);
+    iconv_close(converter);
+    if (start == NULL)
+        return kw_fail_memory();
+    kw_buffer_append(text, (kw_span){(uint8_t *)start, size - room});
+    OPENSSL_clear_free(start, size);
     return kw_buffer_status(text);
 }
 

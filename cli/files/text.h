@@ -7,7 +7,7 @@
 /* By its byte order mark. */
 bool kw_text_is_utf16(kw_span contents);
 
-/* Appends the ASCII in UTF-16 text, with '?' for anything else. */
+/* Appends it as UTF-8, without what is malformed. */
 kw_status kw_text_from_utf16(kw_span contents, kw_buffer *text);
 
 /* Appends a block from kw_pem_find in the strict form that libcrypto reads. */

@@ -3,15 +3,13 @@
 #include <string.h>
 #include <unistd.h>
 
-static kw_status open_backend(const char *name, const kw_settings *settings, kw_open_holder *opened)
+kw_status kw_holder_open_backend(const char *name, const kw_settings *settings,
+                                 kw_open_holder *opened)
 {
     kw_status status = kw_backend_open(name, settings, &opened->backend);
 
-    if (status != KW_OK) {
-        opened->backend = NULL;
-        return status;
-    }
-    status = kw_backend_describe(opened->backend, &opened->holder);
+    if (status == KW_OK)
+        status = kw_backend_describe(opened->backend, &opened->holder);
     if (status != KW_OK)
         kw_holder_close(opened);
     return status;
@@ -28,7 +26,7 @@ kw_status kw_holder_open_root(const char *path, kw_open_holder *opened)
                        "cannot read %s: %m" KW_FIX "`keyward genroot` makes a recovery root", path);
     kw_status status = kw_settings_set(&settings, KW_SETTING_ROOT, path);
     if (status == KW_OK)
-        status = open_backend("inproc", &settings, opened);
+        status = kw_holder_open_backend(KW_BACKEND_INPROC, &settings, opened);
     kw_settings_free(&settings);
     return status;
 }
@@ -45,13 +43,12 @@ kw_status kw_holder_open(kw_invocation *invocation, const char *name, kw_open_ho
         return kw_fail(status, "%s (a root file is named as " KW_ROOT_PREFIX "FILE)",
                        kw_error_message());
     status = kw_invocation_settings(invocation, &settings);
-    return status == KW_OK ? open_backend(name, settings, opened) : status;
+    return status == KW_OK ? kw_holder_open_backend(name, settings, opened) : status;
 }
 
 void kw_holder_close(kw_open_holder *opened)
 {
-    if (opened->backend != NULL)
-        kw_backend_close(opened->backend);
+    kw_backend_close(opened->backend);
     opened->backend = NULL;
 }
 
@@ -61,8 +58,8 @@ static kw_status open_configured(kw_invocation *invocation, kw_holders *holders)
 
     kw_status status = kw_invocation_settings(invocation, &settings);
     if (status == KW_OK)
-        status = open_backend(kw_settings_get(settings, KW_SETTING_BACKEND), settings,
-                              &holders->items[0]);
+        status = kw_holder_open_backend(kw_settings_get(settings, KW_SETTING_BACKEND), settings,
+                                        &holders->items[0]);
     holders->count = status == KW_OK ? 1 : 0;
     return status;
 }
@@ -90,7 +87,7 @@ static kw_status bind_to_pcrs(kw_holders *holders, const char *pcrs)
     bool bound = false;
 
     for (size_t i = 0; i < holders->count; i++) {
-        if (strcmp(holders->items[i].holder.kind, KW_KIND_TPM) == 0) {
+        if (kw_kind_named(holders->items[i].holder.kind)->read_pcrs != NULL) {
             holders->items[i].terms.pcrs = kw_span_of_text(pcrs);
             bound = true;
         }

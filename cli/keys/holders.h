@@ -17,14 +17,16 @@ typedef struct kw_open_holder {
 
 /* `name` is a backend or root:FILE. Contacts the holder. Only a backend needs the settings. */
 kw_status kw_holder_open(kw_invocation *invocation, const char *name, kw_open_holder *opened);
+kw_status kw_holder_open_backend(const char *name, const kw_settings *settings,
+                                 kw_open_holder *opened);
 kw_status kw_holder_open_root(const char *path, kw_open_holder *opened);
 void kw_holder_close(kw_open_holder *opened);
 
-/* Routes to holders that all differ. Starts as {0}. */
+/* Open holders that all differ. Starts as {0}. */
 typedef struct kw_holders {
     kw_open_holder items[KW_LIST_LIMIT];
     size_t count;
-    kw_buffer policy; /* which the routes' terms borrow */
+    kw_buffer policy; /* which their terms borrow */
 } kw_holders;
 
 /*

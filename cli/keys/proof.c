@@ -144,18 +144,18 @@ static kw_status prove_by_using(kw_key *key, const kw_keyfile *file)
                    file->spec.type->name);
 }
 
-kw_status kw_prove_slot(const kw_open_holder *opened, const kw_keyfile *file)
+kw_status kw_prove_slot(const kw_open_holder *target, const kw_keyfile *file)
 {
     char holder[KW_HOLDER_TEXT_SIZE];
     kw_key *key = NULL;
 
-    kw_status status = kw_backend_load(opened->backend, file, &key);
+    kw_status status = kw_backend_load(target->backend, file, &key);
     if (status == KW_OK)
         status = prove_by_using(key, file);
     kw_key_unload(key);
     if (status != KW_OK)
         return kw_fail_within(status, "%s cannot use the key",
-                              kw_holder_text(&opened->holder, holder));
+                              kw_holder_text(&target->holder, holder));
     return KW_OK;
 }
 

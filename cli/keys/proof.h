@@ -4,7 +4,7 @@
 
 #include "keys/holders.h"
 
-kw_status kw_prove_slot(const kw_open_holder *opened, const kw_keyfile *file);
+kw_status kw_prove_slot(const kw_open_holder *target, const kw_keyfile *file);
 
 /* Proves each holder's slot in `contents`, the very bytes that are about to be written. */
 kw_status kw_prove_contents(const kw_holders *holders, kw_span contents);

@@ -38,13 +38,13 @@ static kw_status fail_with_another_key(void)
     return kw_fail(KW_ERROR_DAMAGED, "the sealed key does not match the public key");
 }
 
-static kw_status import_and_seal(const kw_open_holder *opened, kw_span private_key,
+static kw_status import_and_seal(const kw_open_holder *target, kw_span private_key,
                                  const kw_key_terms *terms, kw_keyfile **file)
 {
     kw_buffer public_key = {0};
     kw_key *key = NULL;
 
-    kw_status status = kw_backend_import(opened->backend, private_key, terms, &key, &public_key);
+    kw_status status = kw_backend_import(target->backend, private_key, terms, &key, &public_key);
     if (status == KW_OK)
         status = kw_key_seal(key, file);
     kw_key_unload(key);
@@ -52,15 +52,15 @@ static kw_status import_and_seal(const kw_open_holder *opened, kw_span private_k
     return status;
 }
 
-kw_status kw_slots_add(kw_keyfile **file, const kw_open_holder *opened, kw_span private_key)
+kw_status kw_slots_add(kw_keyfile **file, const kw_open_holder *target, kw_span private_key)
 {
-    kw_key_terms terms = opened->terms;
+    kw_key_terms terms = target->terms;
     kw_keyfile *sealed = NULL;
     const kw_slot *slot = NULL;
 
     if (*file != NULL)
         terms.policy = (*file)->policy;
-    kw_status status = import_and_seal(opened, private_key, &terms, &sealed);
+    kw_status status = import_and_seal(target, private_key, &terms, &sealed);
     if (status != KW_OK)
         return status;
     if (*file == NULL) {
@@ -68,11 +68,11 @@ kw_status kw_slots_add(kw_keyfile **file, const kw_open_holder *opened, kw_span 
         return KW_OK;
     }
 
-    status = kw_keyfile_find_slot(sealed, &opened->holder, &slot);
+    status = kw_keyfile_find_slot(sealed, &target->holder, &slot);
     if (status == KW_OK && !kw_span_equal(sealed->public_key, (*file)->public_key))
         status = fail_with_another_key();
     if (status == KW_OK)
-        status = rebuild(file, &opened->holder, slot);
+        status = rebuild(file, &target->holder, slot);
     kw_keyfile_free(sealed);
     return status;
 }

@@ -6,7 +6,7 @@
 #include "keys/holders.h"
 
 /* Seals a PKCS#8 key to the holder, in place of any slot it has. `*file` may be NULL. */
-kw_status kw_slots_add(kw_keyfile **file, const kw_open_holder *opened, kw_span private_key);
+kw_status kw_slots_add(kw_keyfile **file, const kw_open_holder *target, kw_span private_key);
 
 /* Refuses to remove the last one. */
 kw_status kw_slots_remove(kw_keyfile **file, const kw_holder *holder);

@@ -6,25 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-void kw_print_json_string(const char *text)
-{
-    if (text == NULL) {
-        fputs("null", stdout);
-        return;
-    }
-    putchar('"');
-    for (; *text != '\0'; text++) {
-        unsigned char character = (unsigned char)*text;
-        if (character == '"' || character == '\\')
-            printf("\\%c", character);
-        else if (iscntrl(character))
-            printf("\\u%04x", character);
-        else
-            putchar(character);
-    }
-    putchar('"');
-}
-
 static bool is_plain_word(const char *word)
 {
     for (const char *next = word; *next != '\0'; next++) {

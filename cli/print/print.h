@@ -4,9 +4,6 @@
 
 #include "core/base/status.h"
 
-/* A JSON string with its quotes, or null for NULL. */
-void kw_print_json_string(const char *text);
-
 /* One word of a shell command, quoted if it needs to be. */
 void kw_print_shell_word(const char *word);
 

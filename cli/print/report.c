@@ -1,76 +1,61 @@
 #include "print/report.h"
 
-#include "core/keyfile/tpm_slot.h"
-#include "print/print.h"
-#include "print/report_policy.h"
+#include "core/keyfile/kind.h"
+#include "print/json.h"
 
 #include <stdio.h>
-#include <string.h>
-
-typedef struct protection {
-    const char *kind;
-    const char *role;
-    const char *protects_against;
-    const char *exposed_to;
-    const char *destroyed_by;
-} protection;
-
-/* Weakest first. The first row is for holders that we do not know, and so cannot vouch for. */
-static const protection protections[] = {
-    {"", "", "nothing that this version of Keyward can vouch for",
-     "whatever can open this unknown kind of slot", "losing that holder"},
-    {KW_KIND_ROOT, KW_ROLE_INPROC, "a stolen key file", "any memory leak in the application",
-     "losing the inproc root file"},
-    {KW_KIND_ROOT, KW_ROLE_KEYD, "a stolen key file, and a compromised application",
-     "root and the kernel", "losing keyd's root file"},
-    {KW_KIND_SMM, "", "root and the kernel, given locked flash and no S3 sleep",
-     "firmware and physical attacks", "replacing the TPM, or firmware without the driver"},
-    {KW_KIND_SMM, KW_ROLE_VOLATILE, "root and the kernel, given locked flash and no S3 sleep",
-     "firmware and physical attacks", "the next reboot"},
-    {KW_KIND_TPM, "", "root and the kernel", "attacks on the TPM", "clearing or replacing the TPM"},
-    {KW_KIND_ROOT, KW_ROLE_RECOVERY,
-     "any attack on this machine, while the recovery root is kept offline",
-     "anyone who gets the recovery root", "losing the recovery root file"},
-};
-
-static const protection *protection_of(const kw_holder *holder)
-{
-    for (size_t i = 1; i < KW_COUNT(protections); i++) {
-        if (strcmp(holder->kind, protections[i].kind) == 0 &&
-            strcmp(holder->role, protections[i].role) == 0)
-            return &protections[i];
-    }
-    return &protections[0];
-}
 
 static const kw_holder *weakest_holder(const kw_keyfile *file)
 {
     const kw_holder *weakest = &file->slots[0].holder;
 
     for (size_t i = 1; i < file->slot_count; i++) {
-        if (protection_of(&file->slots[i].holder) < protection_of(weakest))
+        if (kw_role_of(&file->slots[i].holder)->rank < kw_role_of(weakest)->rank)
             weakest = &file->slots[i].holder;
     }
     return weakest;
 }
 
-/* NULL unless this is a sound TPM slot that is bound to PCRs. */
-static const char *pcrs_of(const kw_keyfile *file, const kw_slot *slot, kw_tpm_slot *storage)
+/* NULL unless this is a sound slot that is bound to PCRs. */
+static const char *pcrs_of(const kw_keyfile *file, const kw_slot *slot, char pcrs[KW_TPM_PCRS_SIZE])
 {
-    bool bound = kw_tpm_slot_is(slot) && kw_tpm_slot_read(file, slot, storage) == KW_OK &&
-                 storage->pcrs[0] != '\0';
+    const kw_kind *kind = kw_kind_named(slot->holder.kind);
 
-    return bound ? storage->pcrs : NULL;
+    return kind->read_pcrs != NULL && kind->read_pcrs(file, slot, pcrs) ? pcrs : NULL;
 }
 
 static const char *destroyed_by(const kw_keyfile *file, const kw_slot *slot)
 {
-    kw_tpm_slot storage;
+    char pcrs[KW_TPM_PCRS_SIZE];
 
-    if (pcrs_of(file, slot, &storage) != NULL)
-        return "clearing or replacing the TPM, or a lasting change of its PCRs, as by a firmware "
-               "update";
-    return protection_of(&slot->holder)->destroyed_by;
+    return pcrs_of(file, slot, pcrs) != NULL ? kw_kind_named(slot->holder.kind)->destroyed_if_bound
+                                             : kw_role_of(&slot->holder)->destroyed_by;
+}
+
+static void print_policy(const kw_keyfile *file)
+{
+    char name[KW_POLICY_NAME_SIZE];
+    kw_span users = file->permits.users;
+    const char *before = "";
+
+    fputs("Usage:             ", stdout);
+    for (kw_operation operation = 0; operation < KW_OPERATION_COUNT; operation++) {
+        if (kw_keyfile_can(file, operation)) {
+            printf("%s%s", before, kw_operation_name(operation));
+            before = ", ";
+        }
+    }
+    fputs("\nUsers:             ", stdout);
+    for (before = ""; kw_policy_next_user(&users, name); before = ", ")
+        printf("%s%s", before, name);
+    puts(file->permits.users.size > 0 ? ", besides root and keyd's own user" : "any");
+    for (size_t i = 0; i < file->slot_count; i++) {
+        const kw_holder *holder = &file->slots[i].holder;
+
+        if (!kw_role_of(holder)->is_keyds)
+            printf("Warning:           the %s slot enforces this %s\n", kw_holder_name(holder),
+                   kw_kind_named(holder->kind)->policy_limit);
+    }
 }
 
 static void print_destruction(const kw_keyfile *file)
@@ -103,44 +88,55 @@ kw_status kw_report_print(const kw_keyfile *file)
     printf("Type:              %s\n", kw_key_spec_name(&file->spec, type));
     printf("Fingerprint:       %s\n", fingerprint);
     for (size_t i = 0; i < file->slot_count; i++) {
-        kw_tpm_slot storage;
-        const char *pcrs = pcrs_of(file, &file->slots[i], &storage);
+        char storage[KW_TPM_PCRS_SIZE];
+        const char *pcrs = pcrs_of(file, &file->slots[i], storage);
 
         printf("%-18s %s%s%s\n", i == 0 ? "Slots:" : "",
                kw_holder_text(&file->slots[i].holder, text),
                pcrs != NULL ? ", bound to the PCRs " : "", pcrs != NULL ? pcrs : "");
     }
-    kw_report_print_policy(file);
+    if (file->policy.size > 0)
+        print_policy(file);
     printf("Weakest slot:      %s\n", kw_holder_name(weakest));
-    printf("Protects against:  %s\n", protection_of(weakest)->protects_against);
-    printf("Still exposed to:  %s\n", protection_of(weakest)->exposed_to);
+    printf("Protects against:  %s\n", kw_role_of(weakest)->protects_against);
+    printf("Still exposed to:  %s\n", kw_role_of(weakest)->exposed_to);
     print_destruction(file);
     return KW_OK;
 }
 
-static void print_member(const char *before, const char *name, const char *value)
+static void add_policy(json_object *policy, const kw_keyfile *file)
 {
-    printf("%s\"%s\": ", before, name);
-    kw_print_json_string(value);
+    json_object *usage = kw_json_add(policy, "usage", json_object_new_array());
+    char name[KW_POLICY_NAME_SIZE];
+    kw_span users = file->permits.users;
+
+    for (kw_operation operation = 0; operation < KW_OPERATION_COUNT; operation++) {
+        if (kw_keyfile_can(file, operation))
+            kw_json_add_text(usage, NULL, kw_operation_name(operation));
+    }
+    if (users.size == 0) {
+        kw_json_add_text(policy, "users", NULL);
+        return;
+    }
+    json_object *names = kw_json_add(policy, "users", json_object_new_array());
+    while (kw_policy_next_user(&users, name))
+        kw_json_add_text(names, NULL, name);
 }
 
-static void print_slot_json(const kw_keyfile *file, const kw_slot *slot)
+static void add_slot(json_object *fields, const kw_keyfile *file, const kw_slot *slot)
 {
     const kw_holder *holder = &slot->holder;
-    kw_tpm_slot storage;
-    const protection *row = protection_of(holder);
-    const char *next = ",\n      ";
+    char pcrs[KW_TPM_PCRS_SIZE];
     char id[2 * KW_HOLDER_ID_LIMIT + 1];
 
-    print_member("    {\n      ", "kind", holder->kind);
-    print_member(next, "role", holder->role[0] != '\0' ? holder->role : NULL);
-    print_member(next, "holder", kw_span_hex(kw_holder_id(holder), id, sizeof(id)));
-    print_member(next, "protects_against", row->protects_against);
-    print_member(next, "exposed_to", row->exposed_to);
-    print_member(next, "destroyed_by", destroyed_by(file, slot));
-    if (kw_tpm_slot_is(slot))
-        print_member(next, "pcrs", pcrs_of(file, slot, &storage));
-    fputs("\n    }", stdout);
+    kw_json_add_text(fields, "kind", holder->kind);
+    kw_json_add_text(fields, "role", holder->role[0] != '\0' ? holder->role : NULL);
+    kw_json_add_text(fields, "holder", kw_span_hex(kw_holder_id(holder), id, sizeof(id)));
+    kw_json_add_text(fields, "protects_against", kw_role_of(holder)->protects_against);
+    kw_json_add_text(fields, "exposed_to", kw_role_of(holder)->exposed_to);
+    kw_json_add_text(fields, "destroyed_by", destroyed_by(file, slot));
+    if (kw_kind_named(holder->kind)->read_pcrs != NULL)
+        kw_json_add_text(fields, "pcrs", pcrs_of(file, slot, pcrs));
 }
 
 kw_status kw_report_print_json(const kw_keyfile *file)
@@ -152,18 +148,17 @@ kw_status kw_report_print_json(const kw_keyfile *file)
     kw_status status = kw_keyfile_fingerprint(file, fingerprint);
     if (status != KW_OK)
         return status;
-    printf("{\n  \"version\": %d", KW_KEYFILE_VERSION);
-    print_member(",\n  ", "type", kw_key_spec_name(&file->spec, type));
-    print_member(",\n  ", "fingerprint", fingerprint);
-    print_member(",\n  ", "weakest_holder",
-                 kw_span_hex(kw_holder_id(weakest_holder(file)), id, sizeof(id)));
-    fputs(",\n  \"policy\": ", stdout);
-    kw_report_print_policy_json(file);
-    fputs(",\n  \"slots\": [", stdout);
-    for (size_t i = 0; i < file->slot_count; i++) {
-        puts(i == 0 ? "" : ",");
-        print_slot_json(file, &file->slots[i]);
-    }
-    puts("\n  ]\n}");
-    return KW_OK;
+
+    json_object *report = json_object_new_object();
+    kw_json_add(report, "version", json_object_new_int(KW_KEYFILE_VERSION));
+    kw_json_add_text(report, "type", kw_key_spec_name(&file->spec, type));
+    kw_json_add_text(report, "fingerprint", fingerprint);
+    kw_json_add_text(report, "weakest_holder",
+                     kw_span_hex(kw_holder_id(weakest_holder(file)), id, sizeof(id)));
+    add_policy(kw_json_add(report, "policy", json_object_new_object()), file);
+
+    json_object *slots = kw_json_add(report, "slots", json_object_new_array());
+    for (size_t i = 0; i < file->slot_count; i++)
+        add_slot(kw_json_add(slots, NULL, json_object_new_object()), file, &file->slots[i]);
+    return kw_json_print(report, JSON_C_TO_STRING_PRETTY);
 }

@@ -2,6 +2,7 @@
 
 #include "core/base/user.h"
 #include "core/config/config.h"
+#include "core/keyfile/kind.h"
 #include "files/path.h"
 #include "invocation.h"
 #include "print/print.h"
@@ -121,7 +122,7 @@ kw_status kw_site_plan(const kw_arguments *arguments, kw_site *site)
     const char *backend = arguments->values[KW_OPTION_BACKEND];
     const char *tcti = arguments->values[KW_OPTION_TCTI];
 
-    site->backend = backend != NULL ? backend : "inproc";
+    site->backend = backend != NULL ? backend : KW_BACKEND_INPROC;
     site->tcti = tcti != NULL ? tcti : kw_settings_get(&defaults, KW_SETTING_TCTI);
 
     kw_status status = plan_users(arguments, site);

@@ -2,6 +2,7 @@
 
 #include "core/base/bytes.h"
 #include "core/base/user.h"
+#include "core/keyfile/kind.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -39,8 +40,8 @@ static const char *const for_serving[] = {
     NULL,
 };
 
-/* tpm2-tss loads its transport anew after a failure, and tpm2-abrmd's brings GLib. */
-static const char *const for_tpm[] = {
+/* For a holder that loads libraries late, GLib among them. */
+static const char *const for_libraries[] = {
     "mmap", "mprotect", "pread64", "access", "faccessat", "faccessat2", "readlink", "readlinkat",
     "getcwd", "eventfd2", "getsockname", "getpeername", "prctl", "sched_getattr", "sched_setattr",
     "getresuid", "getresgid",
@@ -94,12 +95,16 @@ static bool logs_to_file(const kw_settings *settings)
            (strcmp(log, "stderr") != 0 && strcmp(log, "syslog") != 0 && strcmp(log, "none") != 0);
 }
 
-static void allow_tpm(filter *self, const char *tcti)
+static void allow_holder(filter *self, const kw_settings *settings)
 {
-    allow_all(self, for_tpm);
-    allow_if(self, "openat", 2, OPEN_FLAGS, O_RDWR);
-    if ((strstr(tcti, "swtpm") != NULL || strstr(tcti, "mssim") != NULL) &&
-        strstr(tcti, "path=") == NULL) {
+    const kw_kind *kind = kw_kind_of_backend(kw_settings_get(settings, KW_SETTING_BACKEND));
+
+    if (kind->loads_libraries)
+        allow_all(self, for_libraries);
+    if (kind->opens_devices)
+        allow_if(self, "openat", 2, OPEN_FLAGS, O_RDWR);
+    if (kind->is_on_network != NULL &&
+        kind->is_on_network(kw_settings_get_named(settings, kind->located_by))) {
         allow_if(self, "socket", 0, UINT32_MAX, AF_INET);
         allow_if(self, "socket", 0, UINT32_MAX, AF_INET6);
     }
@@ -108,8 +113,6 @@ static void allow_tpm(filter *self, const char *tcti)
 /* docs/reference/keyd.md says what this rules out, and what it does not. */
 static void build(filter *self, const kw_settings *settings)
 {
-    const char *backend = kw_settings_get(settings, KW_SETTING_BACKEND);
-
     allow_all(self, for_serving);
     allow_if(self, "mmap", 2, PROT_EXEC, 0);
     allow_if(self, "mprotect", 2, PROT_EXEC, 0);
@@ -120,8 +123,7 @@ static void build(filter *self, const kw_settings *settings)
     add(self, SCMP_ACT_ERRNO(ENOSYS), "clone3", NULL);
     if (logs_to_file(settings))
         allow_if(self, "openat", 2, OPEN_FLAGS, O_WRONLY | O_CREAT | O_APPEND);
-    if (backend != NULL && strcmp(backend, "tpm") == 0)
-        allow_tpm(self, kw_settings_get(settings, KW_SETTING_TCTI));
+    allow_holder(self, settings);
     allow_all(self, for_sanitizers);
 }
 

@@ -45,21 +45,18 @@ static kw_status open_tls(const kw_settings *settings, kw_service *service)
 
 kw_status kw_service_open(const kw_settings *settings, kw_service *service)
 {
-    const char *backend = kw_settings_get(settings, KW_SETTING_BACKEND);
+    const kw_kind *kind = NULL;
     kw_rules *rules = NULL;
 
     service->settings = settings;
     service->log.program = "keyd";
     service->log.target = kw_settings_get(settings, KW_SETTING_LOG);
     service->capacity = make_room();
-    if (backend == NULL)
-        backend = "inproc";
-    if (strcmp(backend, "ipc") == 0)
-        return kw_fail(KW_ERROR_CONFIG,
-                       "`backend = ipc` is for keyd's clients" KW_FIX
-                       "to keep the keys inside keyd, set `backend = inproc` in its own config");
 
-    kw_status status = kw_rules_read(settings, &rules);
+    kw_status status =
+        kw_backend_check_for_keyd(kw_settings_get(settings, KW_SETTING_BACKEND), &kind);
+    if (status == KW_OK)
+        status = kw_rules_read(settings, &rules);
     kw_rules_enforce(rules);
     if (status == KW_OK)
         status = kw_quota_configure(settings, service->capacity);
@@ -67,7 +64,7 @@ kw_status kw_service_open(const kw_settings *settings, kw_service *service)
         status = kw_audit_open(kw_settings_get(settings, KW_SETTING_AUDIT));
     if (status == KW_OK)
         status = open_tls(settings, service);
-    return status == KW_OK ? kw_backend_open(backend, settings, &service->backend) : status;
+    return status == KW_OK ? kw_backend_open(kind->backend, settings, &service->backend) : status;
 }
 
 void kw_service_close(kw_service *service)

@@ -4,49 +4,74 @@
 
 #include <string.h>
 
-static kw_status find(const char *name, const kw_backend_methods **methods)
+static bool answers_to(const kw_backend_methods *methods, const char *name)
 {
-    for (size_t i = 0; name != NULL && kw_backend_registry[i] != NULL; i++) {
-        if (strcmp(kw_backend_registry[i]->name, name) == 0) {
-            *methods = kw_backend_registry[i];
-            return KW_OK;
-        }
-    }
+    return name != NULL && (methods->name != NULL ? strcmp(methods->name, name) == 0
+                                                  : kw_route_of(name) == KW_ROUTE_PRIVATE_KEYD);
+}
+
+static const kw_backend_methods *find(const char *name)
+{
+    const kw_backend_methods *const *methods = kw_backend_registry;
+
+    while (*methods != NULL && !answers_to(*methods, name))
+        methods++;
+    return *methods;
+}
+
+static kw_status check_name(const char *name, bool offer_keyd)
+{
+    if (find(name) != NULL)
+        return KW_OK;
     if (name == NULL)
         kw_error_set("no backend is configured" KW_FIX "set `backend` to one of");
     else
         kw_error_set("there is no backend '%.80s' in this build" KW_FIX "choose one of", name);
-    for (size_t i = 0; kw_backend_registry[i] != NULL; i++)
-        kw_error_append("%s %s", i > 0 ? "," : "", kw_backend_registry[i]->name);
+    kw_error_append(" %s%s", kw_kinds[0].backend, offer_keyd ? ", " KW_BACKEND_IPC : "");
+    for (const kw_kind *kind = &kw_kinds[1]; kind->name != NULL; kind++) {
+        if (find(kind->backend) != NULL)
+            kw_error_append(", %s", kind->backend);
+    }
     return KW_ERROR_CONFIG;
 }
 
-static kw_status named(const kw_backend_methods *methods, kw_status status)
+static kw_status named(const kw_backend *backend, kw_status status)
 {
     if (status != KW_OK)
-        kw_error_name_backend(methods->name);
+        kw_error_name_backend(backend->name);
     return status;
 }
 
 kw_status kw_backend_check_name(const char *name)
 {
-    const kw_backend_methods *methods = NULL;
+    return check_name(name, true);
+}
 
-    return find(name, &methods);
+kw_status kw_backend_check_for_keyd(const char *name, const kw_kind **kind)
+{
+    *kind = kw_kind_of_backend(name);
+    if (kw_route_of(name) == KW_ROUTE_KEYD)
+        return kw_fail(KW_ERROR_CONFIG,
+                       "`backend = ipc` is for keyd's clients" KW_FIX
+                       "to keep the keys inside keyd, set `backend = inproc` in its own config");
+    return name != NULL ? check_name(name, false) : KW_OK;
 }
 
 kw_status kw_backend_open(const char *name, const kw_settings *settings, kw_backend **backend)
 {
-    const kw_backend_methods *methods = NULL;
-    kw_status status = find(name, &methods);
+    kw_backend base = {.methods = find(name)};
+    kw_settings chosen = *settings;
 
     *backend = NULL;
-    if (status != KW_OK)
-        return status;
-    status = methods->open(settings, backend);
+    if (base.methods == NULL)
+        return kw_backend_check_name(name);
+    base.name = base.methods->name != NULL ? base.methods->name : kw_kind_of_backend(name)->backend;
+    chosen.values[KW_SETTING_BACKEND] = (char *)base.name;
+
+    kw_status status = base.methods->open(&chosen, backend);
     if (status == KW_OK)
-        (*backend)->methods = methods;
-    return named(methods, status);
+        **backend = base;
+    return named(&base, status);
 }
 
 void kw_backend_close(kw_backend *backend)
@@ -58,7 +83,7 @@ void kw_backend_close(kw_backend *backend)
 kw_status kw_backend_describe(kw_backend *backend, kw_holder *holder)
 {
     *holder = (kw_holder){0};
-    return named(backend->methods, backend->methods->describe(backend, holder));
+    return named(backend, backend->methods->describe(backend, holder));
 }
 
 kw_status kw_backend_generate(kw_backend *backend, const kw_key_spec *spec,
@@ -74,7 +99,7 @@ kw_status kw_backend_generate(kw_backend *backend, const kw_key_spec *spec,
         status = backend->methods->generate(backend, spec, terms, key, public_key);
     if (status == KW_OK)
         **key = (kw_key){.backend = backend, .type = spec->type, .operations = policy.operations};
-    return named(backend->methods, status);
+    return named(backend, status);
 }
 
 /* Completes a key whose type only its holder has seen, or unloads it. */
@@ -110,7 +135,7 @@ kw_status kw_backend_import(kw_backend *backend, kw_span private_key, const kw_k
             identify(backend, (kw_span){public_key->data + start, public_key->size - start}, key);
     if (status == KW_OK)
         (*key)->operations = policy.operations;
-    return named(backend->methods, status);
+    return named(backend, status);
 }
 
 kw_status kw_backend_load_again(kw_backend *backend, const kw_keyfile *file, kw_key **key)
@@ -123,7 +148,7 @@ kw_status kw_backend_load_again(kw_backend *backend, const kw_keyfile *file, kw_
                          .type = file->spec.type,
                          .operations = file->permits.operations,
                          .from_slot = true};
-    return named(backend->methods, status);
+    return named(backend, status);
 }
 
 kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **key)
@@ -137,14 +162,14 @@ kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **
         kw_key_unload(*key);
         *key = NULL;
     }
-    return named(backend->methods, status);
+    return named(backend, status);
 }
 
 kw_status kw_backend_ping(kw_backend *backend)
 {
     const kw_backend_methods *methods = backend->methods;
 
-    return methods->ping != NULL ? named(methods, methods->ping(backend)) : KW_OK;
+    return methods->ping != NULL ? named(backend, methods->ping(backend)) : KW_OK;
 }
 
 kw_status kw_backend_count(kw_backend *backend, kw_counters *counters)
@@ -152,21 +177,21 @@ kw_status kw_backend_count(kw_backend *backend, kw_counters *counters)
     const kw_backend_methods *methods = backend->methods;
 
     counters->count = 0;
-    return methods->count != NULL ? named(methods, methods->count(backend, counters)) : KW_OK;
+    return methods->count != NULL ? named(backend, methods->count(backend, counters)) : KW_OK;
 }
 
 kw_status kw_backend_metrics(kw_backend *backend, kw_buffer *text)
 {
     const kw_backend_methods *methods = backend->methods;
 
-    return methods->metrics != NULL ? named(methods, methods->metrics(backend, text)) : KW_OK;
+    return methods->metrics != NULL ? named(backend, methods->metrics(backend, text)) : KW_OK;
 }
 
 kw_status kw_backend_reload(kw_backend *backend, const kw_settings *settings)
 {
     const kw_backend_methods *methods = backend->methods;
 
-    return methods->reload != NULL ? named(methods, methods->reload(backend, settings)) : KW_OK;
+    return methods->reload != NULL ? named(backend, methods->reload(backend, settings)) : KW_OK;
 }
 
 kw_status kw_key_seal(kw_key *key, kw_keyfile **file)
@@ -176,9 +201,9 @@ kw_status kw_key_seal(kw_key *key, kw_keyfile **file)
     *file = NULL;
     /* Otherwise whoever may use a key could move it to the holder's current root or policy. */
     if (key->from_slot)
-        return named(methods,
+        return named(key->backend,
                      kw_fail(KW_ERROR_DENIED, "a key that came from a slot is not sealed again"));
-    return named(methods, methods->seal(key, file));
+    return named(key->backend, methods->seal(key, file));
 }
 
 kw_status kw_key_lend(kw_key *key, kw_keyfile **file)
@@ -187,7 +212,7 @@ kw_status kw_key_lend(kw_key *key, kw_keyfile **file)
 
     *file = NULL;
     return key->from_slot || methods->lend == NULL ? KW_OK
-                                                   : named(methods, methods->lend(key, file));
+                                                   : named(key->backend, methods->lend(key, file));
 }
 
 /* With a digest that has no output, OpenSSL's MGF1 never ends. */
@@ -235,7 +260,7 @@ kw_status kw_key_operate(kw_key *key, const kw_request *request, kw_buffer *resu
         status = kw_policy_check_request(key->operations, request);
     if (status == KW_OK)
         status = methods->operate(key, request, result);
-    return named(methods, status);
+    return named(key->backend, status);
 }
 
 void kw_key_unload(kw_key *key)

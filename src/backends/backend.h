@@ -11,7 +11,7 @@
 #include "core/base/counters.h"
 #include "core/config/settings.h"
 #include "core/crypto/request.h"
-#include "core/keyfile/keyfile.h"
+#include "core/keyfile/kind.h"
 
 typedef struct kw_backend kw_backend;
 typedef struct kw_key kw_key;
@@ -27,6 +27,9 @@ typedef struct kw_key_terms {
 
 /* Refuses a name that is no backend in this build, and lists those that are. */
 kw_status kw_backend_check_name(const char *name);
+
+/* The same for `backend` in keyd's config, where NULL is the default. Gives the kind it serves. */
+kw_status kw_backend_check_for_keyd(const char *name, const kw_kind **kind);
 
 /* Checks and copies the settings, and does not contact the holder. `name` may be NULL, to fail. */
 kw_status kw_backend_open(const char *name, const kw_settings *settings, kw_backend **backend);

@@ -5,8 +5,8 @@
 #include "backends/backend.h"
 
 typedef struct kw_backend_methods {
-    const char *name;
-    bool is_client; /* it leaves a key's policy to keyd, which logs what it refuses */
+    const char *name; /* NULL for the private keyd, which has the name of each kind it serves */
+    bool is_client;   /* it leaves a key's policy to keyd, which logs what it refuses */
     kw_status (*open)(const kw_settings *settings, kw_backend **backend);
     void (*close)(kw_backend *backend);
     kw_status (*describe)(kw_backend *backend, kw_holder *holder);
@@ -31,6 +31,7 @@ typedef struct kw_backend_methods {
 /* A backend's own structures start with these two, which backend.c fills in. */
 struct kw_backend {
     const kw_backend_methods *methods;
+    const char *name;
 };
 
 struct kw_key {

@@ -4,9 +4,7 @@
 const kw_backend_methods *const kw_backend_registry[] = {
     &kw_inproc_methods,
     &kw_ipc_methods,
-#ifdef KW_WITH_TPM
-    &kw_private_tpm_methods,
-#endif
+    &kw_private_keyd_methods,
 #ifdef KW_WITH_SMM
     &kw_smm_methods,
 #endif

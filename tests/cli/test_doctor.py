@@ -109,6 +109,19 @@ def test_a_misspelling_that_keeps_keyd_down_is_found(site):
     assert "keyd.conf: unknown setting 'alow'" in doctor(site, faults=2)
 
 
+@pytest.mark.parametrize(
+    ("backend", "cause"),
+    [(None, None), ("ipc", "is for keyd's clients"), ("ipk", "no backend 'ipk'")],
+)
+def test_keyds_backend_is_judged_as_keyd_judges_it(site, backend, cause):
+    site.set("backend", "ipc")
+    set_setting(site.keyd_config, "backend", backend)
+    report = doctor(site, faults=2 if cause else 1)
+    assert "start keyd" in report
+    assert cause in report if cause else "keyd.conf:" not in report
+    assert "inproc, ipc" not in report
+
+
 def test_a_missing_or_damaged_slot_is_a_fault(site):
     foreign = site.genkey("p256", "foreign.pem", f"root:{genroot(site)}")
     report = doctor(site, foreign, faults=1)

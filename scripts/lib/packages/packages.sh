@@ -2,7 +2,7 @@
 # The Debian packages that the scripts need, and how to install them. Source it after common.sh.
 
 BUILD_PACKAGES=(build-essential meson ninja-build pkg-config libssl-dev libcbor-dev
-    libtss2-dev libseccomp-dev libsodium-dev lowdown)
+    libtss2-dev libseccomp-dev libsodium-dev libjson-c-dev lowdown)
 DEMO_PACKAGES=(openssl nginx-light swtpm python3 python3-cryptography)
 TEST_PACKAGES=(check curl strace time python3-pytest python3-pytest-xdist python3-cbor2
     tpm2-tools tpm2-openssl tpm2-abrmd libtss2-tcti-tabrmd0 dbus-daemon)

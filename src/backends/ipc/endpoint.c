@@ -2,6 +2,7 @@
 
 #include "core/base/clock.h"
 #include "core/base/user.h"
+#include "core/keyfile/kind.h"
 #include "protocol/tls.h"
 
 #include <errno.h>
@@ -27,12 +28,14 @@ kw_status kw_endpoint_shared(const kw_settings *settings, kw_endpoint *endpoint)
     return kw_address_unix(path, &endpoint->address);
 }
 
-kw_status kw_endpoint_private_tpm(const kw_settings *settings, kw_endpoint *endpoint)
+kw_status kw_endpoint_private(const kw_settings *settings, kw_endpoint *endpoint)
 {
+    const kw_kind *kind = kw_kind_of_backend(kw_settings_get(settings, KW_SETTING_BACKEND));
+
     *endpoint = (kw_endpoint){0};
-    snprintf(endpoint->title, sizeof(endpoint->title), "the TPM at %s",
-             kw_settings_get(settings, KW_SETTING_TCTI));
-    return kw_launcher_new("tpm", settings, &endpoint->launcher);
+    snprintf(endpoint->title, sizeof(endpoint->title), "%s at %s", kind->title,
+             kw_settings_get_named(settings, kind->located_by));
+    return kw_launcher_new(settings, &endpoint->launcher);
 }
 
 void kw_endpoint_free(const kw_endpoint *endpoint)

@@ -23,7 +23,8 @@ typedef struct kw_endpoint {
 } kw_endpoint;
 
 kw_status kw_endpoint_shared(const kw_settings *settings, kw_endpoint *endpoint);
-kw_status kw_endpoint_private_tpm(const kw_settings *settings, kw_endpoint *endpoint);
+/* For the kind of holder that `backend` names in the settings. */
+kw_status kw_endpoint_private(const kw_settings *settings, kw_endpoint *endpoint);
 
 void kw_endpoint_free(const kw_endpoint *endpoint);
 

@@ -78,13 +78,12 @@ static kw_status ipc_open(const kw_settings *settings, kw_backend **backend)
     return open_client(settings, kw_endpoint_shared(settings, &client.endpoint), &client, backend);
 }
 
-/* One connection, since each would be a process, and a TPM does one thing at a time. */
-static kw_status private_tpm_open(const kw_settings *settings, kw_backend **backend)
+/* One connection, since each would be a process, and a device does one thing at a time. */
+static kw_status private_keyd_open(const kw_settings *settings, kw_backend **backend)
 {
     kw_ipc_client client = {.for_quick = 1, .for_slow = 1};
 
-    return open_client(settings, kw_endpoint_private_tpm(settings, &client.endpoint), &client,
-                       backend);
+    return open_client(settings, kw_endpoint_private(settings, &client.endpoint), &client, backend);
 }
 
 /* Begins a transaction, and makes a request that has no fields. */
@@ -359,15 +358,14 @@ static kw_status ipc_operate(kw_key *key, const kw_request *operation, kw_buffer
     .unload = ipc_unload
 
 const kw_backend_methods kw_ipc_methods = {
-    .name = "ipc",
+    .name = KW_BACKEND_IPC,
     .open = ipc_open,
     .count = ipc_count,
     .metrics = ipc_metrics,
     COMMON_METHODS,
 };
 
-const kw_backend_methods kw_private_tpm_methods = {
-    .name = "tpm",
-    .open = private_tpm_open,
+const kw_backend_methods kw_private_keyd_methods = {
+    .open = private_keyd_open,
     COMMON_METHODS,
 };

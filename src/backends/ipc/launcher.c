@@ -40,10 +40,10 @@ static bool add(char **list, const char *name, const char *value)
     return true;
 }
 
-kw_status kw_launcher_new(const char *backend, const kw_settings *settings, kw_launcher **launcher)
+kw_status kw_launcher_new(const kw_settings *settings, kw_launcher **launcher)
 {
     kw_launcher *self = calloc(1, sizeof(*self));
-    bool noted = self != NULL && add(self->settings, "backend", backend);
+    bool noted = self != NULL;
 
     for (kw_setting setting = 0; noted && setting < KW_SETTING_COUNT; setting++) {
         if (kw_setting_is_for(setting, KW_READER_PRIVATE_KEYD))

@@ -12,7 +12,7 @@
 typedef struct kw_launcher kw_launcher;
 
 /* Notes the settings and the environment now: nginx's workers, for one, clear their environment. */
-kw_status kw_launcher_new(const char *backend, const kw_settings *settings, kw_launcher **launcher);
+kw_status kw_launcher_new(const kw_settings *settings, kw_launcher **launcher);
 void kw_launcher_free(kw_launcher *launcher);
 
 /* Gives the new keyd a copy of `socket`. It is not our child, so the application never waits for

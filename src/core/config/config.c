@@ -72,7 +72,7 @@ const char *kw_config_provider_section(const CONF *config)
     return NULL;
 }
 
-static bool is_read_by_openssl(const char *name)
+bool kw_config_is_read_by_openssl(const char *name)
 {
     return strcmp(name, "module") == 0 || strcmp(name, "activate") == 0 ||
            strcmp(name, "identity") == 0 || strcmp(name, "soft_load") == 0;
@@ -88,7 +88,7 @@ static kw_status read_section(const CONF *config, const char *section, kw_reader
         const CONF_VALUE *line = sk_CONF_VALUE_value(lines, i);
         kw_setting setting;
 
-        if (reader == KW_READER_PROVIDER && is_read_by_openssl(line->name))
+        if (reader == KW_READER_PROVIDER && kw_config_is_read_by_openssl(line->name))
             continue;
         status = kw_setting_named(line->name, reader, &setting);
         if (status == KW_OK)

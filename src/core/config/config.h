@@ -15,6 +15,9 @@ const char *kw_config_value(const CONF *config, const char *section, const char 
 /* The section of an openssl.cnf that configures Keyward, or NULL. */
 const char *kw_config_provider_section(const CONF *config);
 
+/* Whether a name in the provider's section is OpenSSL's own, and so no setting of ours. */
+bool kw_config_is_read_by_openssl(const char *name);
+
 /* Both refuse an unknown setting. The caller frees `settings`, also after a failure. */
 kw_status kw_config_read_provider(const char *path, kw_settings *settings);
 kw_status kw_config_read_keyd(const char *path, kw_settings *settings);

@@ -12,7 +12,7 @@ static const struct {
     unsigned readers;
     const char *fallback;
 } table[KW_SETTING_COUNT] = {
-    [KW_SETTING_BACKEND] = {"backend", BOTH, NULL},
+    [KW_SETTING_BACKEND] = {"backend", ALL, NULL},
     [KW_SETTING_ROOT] = {"root", BOTH | KW_READER_RELOAD, NULL},
     [KW_SETTING_OLD_ROOT] = {"old_root", BOTH | KW_READER_RELOAD, NULL},
     [KW_SETTING_SOCKET] = {"socket", BOTH, "/run/keyward/keyd.sock"},
@@ -78,6 +78,15 @@ kw_status kw_settings_set(kw_settings *settings, kw_setting setting, const char 
 const char *kw_settings_get(const kw_settings *settings, kw_setting setting)
 {
     return settings->values[setting] != NULL ? settings->values[setting] : table[setting].fallback;
+}
+
+const char *kw_settings_get_named(const kw_settings *settings, const char *name)
+{
+    kw_setting setting;
+    bool known = name != NULL && kw_setting_named(name, BOTH, &setting) == KW_OK;
+    const char *value = known ? kw_settings_get(settings, setting) : NULL;
+
+    return value != NULL ? value : "";
 }
 
 kw_status kw_settings_get_number(const kw_settings *settings, kw_setting setting, int highest,

@@ -58,6 +58,8 @@ kw_status kw_settings_set(kw_settings *settings, kw_setting setting, const char 
 
 /* The value, else the default, else NULL. */
 const char *kw_settings_get(const kw_settings *settings, kw_setting setting);
+/* Empty if there is no such setting, or it has no value. */
+const char *kw_settings_get_named(const kw_settings *settings, const char *name);
 kw_status kw_settings_get_number(const kw_settings *settings, kw_setting setting, int highest,
                                  int *number);
 kw_status kw_settings_get_timeout(const kw_settings *settings, int *milliseconds);

@@ -1,0 +1,18 @@
+/* JSON for scripts. A failure to build it is remembered, and reported by kw_json_print. */
+#ifndef KW_CLI_PRINT_JSON_H
+#define KW_CLI_PRINT_JSON_H
+
+#include "core/base/status.h"
+
+#include <json.h>
+
+/* Gives `value` to an object, or to an array if `name` is NULL, and returns it. */
+json_object *kw_json_add(json_object *parent, const char *name, json_object *value);
+
+/* Adds null for NULL. */
+void kw_json_add_text(json_object *parent, const char *name, const char *text);
+
+/* Prints to standard output, and frees. `layout` is JSON_C_TO_STRING_PLAIN or _PRETTY. */
+kw_status kw_json_print(json_object *document, int layout);
+
+#endif
