@@ -17,34 +17,6 @@ static kw_status check(const kw_arguments *arguments)
     return parse_type(arguments, &spec);
 }
 
-static kw_status generate_inside(const kw_key_spec *spec, const kw_open_holder *target,
-                                 kw_keyfile **file)
-{
-    kw_buffer public_key = {0};
-    kw_key *key = NULL;
-
-    kw_status status =
-        kw_backend_generate(target->backend, spec, &target->terms, &key, &public_key);
-    if (status == KW_OK)
-        status = kw_key_seal(key, file);
-    kw_key_unload(key);
-    kw_buffer_free(&public_key);
-    return status;
-}
-
-/* No holder seals a key for another, so a key for several must be born outside them all. */
-static kw_status generate_here(const kw_key_spec *spec, const kw_holders *holders,
-                               kw_keyfile **file)
-{
-    EVP_PKEY *key = NULL;
-
-    kw_status status = kw_key_spec_generate(spec, &key);
-    if (status == KW_OK)
-        status = kw_slots_seal(key, holders, file);
-    EVP_PKEY_free(key);
-    return status;
-}
-
 static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
     const kw_output output = kw_command_output(arguments);
@@ -58,8 +30,7 @@ static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
     if (status == KW_OK)
         status = kw_holders_open(invocation, arguments, KW_OPTION_FOR, &holders);
     if (status == KW_OK)
-        status = holders.count == 1 ? generate_inside(&spec, &holders.items[0], &file)
-                                    : generate_here(&spec, &holders, &file);
+        status = kw_slots_generate(&spec, &holders, &file);
     if (status == KW_OK)
         status = kw_slots_prove_and_write(file, &holders, &output);
     if (status == KW_OK) {

@@ -188,10 +188,8 @@ static bool holder_proves(const reseal *self, kw_status status, kw_open_holder *
     if (status == KW_OK)
         status = kw_prove_slot(target, self->file);
     kw_holder_close(target);
-    if (status != KW_OK) {
-        kw_buffer_append(reasons, kw_span_of_text("\n  "));
-        kw_buffer_append(reasons, kw_span_of_text(kw_error_message()));
-    }
+    if (status != KW_OK)
+        kw_buffer_format(reasons, "\n  %s", kw_error_message());
     return status == KW_OK;
 }
 

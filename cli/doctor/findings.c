@@ -3,51 +3,17 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-__attribute__((format(printf, 2, 0))) static void print_line(const char *label, const char *format,
-                                                             va_list values)
+void kw_found(const char *label, const char *format, ...)
 {
+    va_list values;
+
     fputs(label, stdout);
+    va_start(values, format);
     vprintf(format, values);
+    va_end(values);
     putchar('\n');
     /* The next check may wait for a holder, or fork. */
     fflush(stdout);
-}
-
-void kw_found_ok(const char *format, ...)
-{
-    va_list values;
-
-    va_start(values, format);
-    print_line("ok     ", format, values);
-    va_end(values);
-}
-
-void kw_found_note(const char *format, ...)
-{
-    va_list values;
-
-    va_start(values, format);
-    print_line("note   ", format, values);
-    va_end(values);
-}
-
-void kw_found_fault(kw_findings *findings, const char *format, ...)
-{
-    va_list values;
-
-    findings->faults++;
-    va_start(values, format);
-    print_line("FAULT  ", format, values);
-    va_end(values);
-}
-
-void kw_found_fix(const char *format, ...)
-{
-    va_list values;
-
-    va_start(values, format);
-    print_line("       fix: ", format, values);
-    va_end(values);
 }
 
 void kw_found_failure(kw_findings *findings, const char *fix)

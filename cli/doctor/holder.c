@@ -11,14 +11,14 @@
 #include <sys/stat.h>
 
 /* keyd does not tell where its config is, but `keyward init` puts it beside the others. */
-static kw_status find_keyd_config(const char *neighbour, char path[PATH_MAX])
+static kw_status read_keyd_config(const char *neighbour, char path[PATH_MAX], kw_settings *settings)
 {
     char folder[PATH_MAX];
 
     kw_status status = kw_path_parent(neighbour, folder);
     if (status == KW_OK)
         status = kw_path_format(path, "%s/" KW_SITE_KEYD_CONFIG, folder);
-    return status;
+    return status == KW_OK ? kw_config_read_keyd(path, settings) : status;
 }
 
 /* These faults keep keyd from starting, or from being found. */
@@ -29,9 +29,7 @@ static void check_keyd_config(kw_doctor *doctor)
     const kw_kind *kind = NULL;
     char path[PATH_MAX];
 
-    if (find_keyd_config(doctor->config_path, path) != KW_OK)
-        return;
-    kw_status status = kw_config_read_keyd(path, &settings);
+    kw_status status = read_keyd_config(doctor->config_path, path, &settings);
     if (status == KW_OK &&
         kw_backend_check_for_keyd(kw_settings_get(&settings, KW_SETTING_BACKEND), &kind) != KW_OK)
         status = kw_fail_within(KW_ERROR_CONFIG, "%s", path);
@@ -84,8 +82,7 @@ static void add_roots_beside(kw_buffer *paths, const char *neighbour)
 
     if (neighbour == NULL || kw_path_parent(neighbour, folder) != KW_OK)
         return;
-    if (find_keyd_config(neighbour, path) == KW_OK &&
-        kw_config_read_keyd(path, &settings) == KW_OK) {
+    if (read_keyd_config(neighbour, path, &settings) == KW_OK) {
         add_path(paths, kw_settings_get(&settings, KW_SETTING_ROOT));
         add_path(paths, kw_settings_get(&settings, KW_SETTING_OLD_ROOT));
     }

@@ -4,7 +4,6 @@
 
 #include <ctype.h>
 #include <iconv.h>
-#include <openssl/crypto.h>
 #include <string.h>
 
 bool kw_text_is_utf16(kw_span contents)
@@ -19,20 +18,16 @@ kw_status kw_text_from_utf16(kw_span contents, kw_buffer *text)
     if ((intptr_t)converter == -1)
         return kw_fail(KW_ERROR_UNSUPPORTED, "cannot read UTF-16: %m" KW_FIX "save it as UTF-8");
 
-    size_t size = 2 * contents.size;
-    size_t room = size;
-    char *start = OPENSSL_malloc(size);
-    char *end = start;
+    size_t room = 2 * contents.size;
+    char *output = (char *)kw_buffer_reserve(text, room);
     char *input = (char *)contents.data;
 
-    /* A key may well come before a flaw, so keep whatever was converted. */
-    if (start != NULL)
-        (void)iconv(converter, &input, &contents.size, &end, &room);
+    if (output != NULL) {
+        /* A key may well come before a flaw, so keep whatever was converted. */
+        (void)iconv(converter, &input, &contents.size, &output, &room);
+        text->size = (size_t)((uint8_t *)output - text->data);
+    }
     iconv_close(converter);
-    if (start == NULL)
-        return kw_fail_memory();
-    kw_buffer_append(text, (kw_span){(uint8_t *)start, size - room});
-    OPENSSL_clear_free(start, size);
     return kw_buffer_status(text);
 }
 

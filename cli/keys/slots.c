@@ -38,13 +38,16 @@ static kw_status fail_with_another_key(void)
     return kw_fail(KW_ERROR_DAMAGED, "the sealed key does not match the public key");
 }
 
-static kw_status import_and_seal(const kw_open_holder *target, kw_span private_key,
-                                 const kw_key_terms *terms, kw_keyfile **file)
+/* The holder generates the key if there is a `spec`, and otherwise imports it. */
+static kw_status seal_inside(const kw_open_holder *target, const kw_key_spec *spec,
+                             kw_span private_key, const kw_key_terms *terms, kw_keyfile **file)
 {
     kw_buffer public_key = {0};
     kw_key *key = NULL;
 
-    kw_status status = kw_backend_import(target->backend, private_key, terms, &key, &public_key);
+    kw_status status =
+        spec != NULL ? kw_backend_generate(target->backend, spec, terms, &key, &public_key)
+                     : kw_backend_import(target->backend, private_key, terms, &key, &public_key);
     if (status == KW_OK)
         status = kw_key_seal(key, file);
     kw_key_unload(key);
@@ -60,7 +63,7 @@ kw_status kw_slots_add(kw_keyfile **file, const kw_open_holder *target, kw_span 
 
     if (*file != NULL)
         terms.policy = (*file)->policy;
-    kw_status status = import_and_seal(target, private_key, &terms, &sealed);
+    kw_status status = seal_inside(target, NULL, private_key, &terms, &sealed);
     if (status != KW_OK)
         return status;
     if (*file == NULL) {
@@ -95,6 +98,20 @@ kw_status kw_slots_seal(const EVP_PKEY *key, const kw_holders *holders, kw_keyfi
     /* The user is about to delete the original, so take no holder's word for what it sealed. */
     if (status == KW_OK && (*file == NULL || EVP_PKEY_eq(key, (*file)->public) != 1))
         return fail_with_another_key();
+    return status;
+}
+
+kw_status kw_slots_generate(const kw_key_spec *spec, const kw_holders *holders, kw_keyfile **file)
+{
+    EVP_PKEY *key = NULL;
+
+    if (holders->count == 1)
+        return seal_inside(&holders->items[0], spec, (kw_span){0}, &holders->items[0].terms, file);
+    /* No holder seals a key for another, so a key for several must be born outside them all. */
+    kw_status status = kw_key_spec_generate(spec, &key);
+    if (status == KW_OK)
+        status = kw_slots_seal(key, holders, file);
+    EVP_PKEY_free(key);
     return status;
 }
 

@@ -14,6 +14,9 @@ kw_status kw_slots_remove(kw_keyfile **file, const kw_holder *holder);
 /* Gives a new key file with a slot for each holder. The caller frees it, also after a failure. */
 kw_status kw_slots_seal(const EVP_PKEY *key, const kw_holders *holders, kw_keyfile **file);
 
+/* The same for a new key, which is born inside its holder if there is only one. */
+kw_status kw_slots_generate(const kw_key_spec *spec, const kw_holders *holders, kw_keyfile **file);
+
 /* Proves each holder's slot, and only then writes the file, in PEM. */
 kw_status kw_slots_prove_and_write(const kw_keyfile *file, const kw_holders *holders,
                                    const kw_output *output);

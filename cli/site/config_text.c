@@ -33,10 +33,8 @@ static void put_value(writer *out, const char *value)
         plain = plain && (isalnum((unsigned char)*next) || strchr("/._-+:,@=?!", *next) != NULL);
     }
     put(out, plain ? "" : "\"");
-    for (const char *next = value; *next != '\0'; next++) {
-        put(out, *next == '"' || *next == '\\' ? "\\" : "");
-        put(out, (const char[]){*next, '\0'});
-    }
+    for (const char *next = value; *next != '\0'; next++)
+        kw_buffer_format(out->text, "%s%c", *next == '"' || *next == '\\' ? "\\" : "", *next);
     put(out, plain ? "\n" : "\"\n");
 }
 
@@ -60,9 +58,7 @@ static void put_built_setting(writer *out, const char *name, kw_buffer *value)
 
 static void put_section(writer *out, const char *name)
 {
-    put(out, "\n[");
-    put(out, name);
-    put(out, "]\n");
+    kw_buffer_format(out->text, "\n[%s]\n", name);
 }
 
 static kw_status finish(const writer *out)
@@ -184,10 +180,8 @@ kw_status kw_config_text_keyd(const kw_site *site, kw_buffer *text)
     writer out = {.text = text};
     kw_buffer allow = {0};
 
-    for (size_t i = 0; i < site->allow->count; i++) {
-        kw_buffer_append(&allow, kw_span_of_text(i > 0 ? "," : ""));
-        kw_buffer_append(&allow, kw_span_of_text(site->allow->items[i]));
-    }
+    for (size_t i = 0; i < site->allow->count; i++)
+        kw_buffer_format(&allow, "%s%s", i > 0 ? "," : "", site->allow->items[i]);
     put(&out, "# Settings for keyd. Name this file with `keyd --config`.\n\n");
     put(&out, "# Where keyd keeps private keys.\n");
     put_setting(&out, "backend", kw_kind_of_backend(site->backend)->backend);

@@ -17,7 +17,7 @@ typedef struct kw_endpoint {
     SSL_CTX *tls;
     kw_host host;
     struct sockaddr_un address;
-    /* Who may answer, besides root and the caller's own user. */
+    /* Who may answer, besides the superuser and the caller's own user. */
     bool has_user;
     uid_t user;
 } kw_endpoint;
