@@ -36,6 +36,6 @@ keyward = executable(
     'site/new_root.c',
     'site/site.c',
   ),
-  dependencies: [backends_dep, dependency('json-c', version: '>= 0.14')],
+  dependencies: [backends_dep, dependency('json-c', version: '>= 0.14', include_type: 'system')],
   install: true,
 )
