@@ -54,9 +54,9 @@ const kw_command kw_command_genroot = {
     .help = "Makes a recovery root. A key with a slot for it survives the loss of its other\n"
             "holders. Keep the file offline: it opens every key that is sealed to it.\n\n"
             "Options:\n"
-            "  --out FILE  Where to write it, with mode 0600\n"
-            "  --role ROLE    recovery (the default); or keyd or inproc, to rotate that root\n"
-            "  --force     Replace FILE if it exists, unless it is a root\n\n"
+            "  --out FILE   Where to write it, with mode 0600\n"
+            "  --role ROLE  recovery (the default); or keyd or inproc, to rotate that root\n"
+            "  --force      Replace FILE if it exists, unless it is a root\n\n"
             "Example:\n"
             "  keyward genroot --out /media/usb/recovery.root\n"
             "  keyward genkey --type p256 --out key.pem --for ipc,root:/media/usb/recovery.root\n",
