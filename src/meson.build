@@ -49,7 +49,7 @@ protocol = static_library(
   dependencies: [libssl, libcrypto, libcbor],
 )
 
-common_backends = files('backends/backend.c', 'backends/inproc/inproc.c')
+common_backends = files('backends/dispatch.c', 'backends/inproc/inproc.c')
 if with_smm
   common_backends += files(
     'backends/smm/access.c',

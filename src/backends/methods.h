@@ -28,7 +28,7 @@ typedef struct kw_backend_methods {
     kw_status (*prove)(kw_key *key);
 } kw_backend_methods;
 
-/* A backend's own structures start with these two, which backend.c fills in. */
+/* A backend's own structures start with these two, which dispatch.c fills in. */
 struct kw_backend {
     const kw_backend_methods *methods;
     const char *name;
