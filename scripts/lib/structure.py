@@ -113,9 +113,9 @@ def searched_errors(sources: Sources) -> Iterator[str]:
 
 
 def compared_names(sources: Sources) -> Iterator[str]:
+    """A name that the code spells out. Matching what a user typed to a slot's kind is allowed."""
     backends = {path.split("/")[2] for path in sources if re.match(r"src/backends/\w+/", path)}
-    literals = (f'"{name}"' for name in sorted(backends))
-    name = "|".join([r"\bKW_KIND_|(?:\.|->)kind\b|\bbackend(?:_name)?\b(?!\.|->)", *literals])
+    name = "|".join([r"\bKW_KIND_", *(f'"{word}"' for word in sorted({"root", *backends}))])
     for path in sources:
         if path.startswith(("cli/", "keyd/")):
             for line in searches(sources[path], name):

@@ -96,7 +96,7 @@ def test_searching_an_error_is_caught(tmp_path, code):
 
 @pytest.mark.parametrize("path", ["cli/new.c", "keyd/server/new.c"])
 @pytest.mark.parametrize(
-    "code", ['strcmp(name, "tpm");', "strcmp(name, KW_KIND_ROOT);", "strcmp(holder->kind, name);"]
+    "code", ['strcmp(name, "tpm");', "strcmp(name, KW_KIND_ROOT);", 'strcmp(holder->kind, "root");']
 )
 def test_comparing_a_name_is_caught(tmp_path, path, code):
     output = check(tmp_path, {path: code}, status=1)
