@@ -1,4 +1,4 @@
-"""A private swtpm on a Unix socket: a bare TPM with three object slots, open to any user."""
+"""A private swtpm on a Unix socket: a bare TPM with room for three objects, open to any user."""
 
 import re
 import shutil

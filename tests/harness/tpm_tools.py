@@ -41,7 +41,7 @@ def persist_parent(tpm, algorithm="ecc256", password=""):
 
 
 def fill(tpm, key_type="p256"):
-    """Takes every free object slot for a key that anyone may use."""
+    """Fills all the room for objects with a key that anyone may use."""
     template = ["-G", ALGORITHMS[key_type], "-a", f"{KEY_ATTRIBUTES}|noda"]
     for _ in range(3 - len(handles(tpm, "transient"))):
         tpm.tool("createprimary", "-C", "o", *template)

@@ -1,4 +1,4 @@
-"""Many keys and processes share a TPM that has three object slots."""
+"""Many keys and processes share a TPM that has room for three objects."""
 
 import itertools
 import time
@@ -41,7 +41,7 @@ def refusals(tpm):
 
 
 class Neighbours:
-    """Other users of the key that was loaded last, who come and go but always hold two slots."""
+    """Other users of the key that was loaded last, who come and go but always hold two objects."""
 
     def __init__(self, tpm):
         self._tpm = tpm
@@ -90,7 +90,7 @@ def add_servers(nginx, identities, stack):
 # tpm2-abrmd's transport runs threads in GLib, whose locks ThreadSanitizer cannot see.
 @pytest.mark.parametrize("manager", [pytest.param("bare", marks=pytest.mark.threads), "abrmd"])
 @pytest.mark.parametrize("pairing", TPM_PAIRINGS)
-def test_twenty_keys_four_workers_and_reloads_lose_no_handshake_and_leave_no_slot(pairing, manager):
+def test_twenty_keys_four_workers_and_reloads_lose_no_handshake_and_leave_nothing(pairing, manager):
     with web_site(pairing) as site, ExitStack() as stack:
         keys = [site.genkey("p256" if n else "rsa2048", f"{n}.pem") for n in range(KEYS)]
         first, *others = [(key, self_signed(site, key, f"{key.stem}.crt")) for key in keys]
@@ -113,7 +113,7 @@ def test_twenty_keys_four_workers_and_reloads_lose_no_handshake_and_leave_no_slo
 
 
 @pytest.mark.parametrize("key_type", ["p256", "rsa2048"])
-def test_on_a_bare_tpm_an_application_holds_no_slot_between_operations(key_type):
+def test_on_a_bare_tpm_an_application_holds_nothing_between_operations(key_type):
     with Site("tpm") as site, Application(site.config) as application:
         key = site.genkey(key_type)
         application.do(load(key))
@@ -159,7 +159,7 @@ def test_keys_are_flushed_from_a_full_tpm_only_once_their_users_stop_coming_and_
             for _ in range(2):
                 sign_task(public_key_of(key)).perform(application)
             neighbours = Neighbours(site.tpm)
-            # ECDH needs two slots: the key's, and its parent's for the session.
+            # ECDH needs room for two: the key, and its parent for the session.
             task = derive_task(public_key_of(key))
             application.send(task.script)
 
@@ -175,7 +175,7 @@ def test_keys_are_flushed_from_a_full_tpm_only_once_their_users_stop_coming_and_
 
 
 @pytest.mark.parametrize("kind", ["transient", "loaded-session"])
-def test_a_killed_keyd_reclaims_the_slots_that_it_leaked(kind):
+def test_a_killed_keyd_reclaims_the_room_that_it_leaked(kind):
     with Site("ipc+tpm") as site, ExitStack() as stack:
         keys = [site.genkey("p256", f"{index}.pem") for index in range(3)]
         applications = [stack.enter_context(Application(site.config)) for _ in keys]

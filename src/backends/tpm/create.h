@@ -5,7 +5,7 @@
 #include "backends/backend.h"
 #include "backends/tpm/run.h"
 
-/* Each takes its own turn. */
+/* Each runs its own task. */
 kw_status kw_tpm_generate(kw_tpm *tpm, const kw_key_spec *spec, const kw_key_terms *terms,
                           kw_keyfile **file);
 kw_status kw_tpm_import(kw_tpm *tpm, kw_span pkcs8, const kw_key_terms *terms, kw_keyfile **file);

@@ -1,4 +1,4 @@
-/* A key under a TPM's parent, and getting it into the TPM. Use one only within a turn. */
+/* A key under a TPM's parent, and getting it into the TPM. Use one only within a task. */
 #ifndef KW_BACKENDS_TPM_KEY_H
 #define KW_BACKENDS_TPM_KEY_H
 
@@ -15,7 +15,7 @@ typedef struct kw_tpm_key {
     TPM2B_PUBLIC public;
     TPM2B_PRIVATE private;
     bool has_worked;
-    kw_rsa_padder padder; /* the one part that needs no turn */
+    kw_rsa_padder padder; /* the one part for use outside a task */
 } kw_tpm_key;
 
 kw_status kw_tpm_unmarshal(const kw_tpm_slot *contents, TPM2B_PUBLIC *public,

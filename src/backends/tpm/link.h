@@ -1,5 +1,4 @@
-/* The connection to one TPM, and what we have loaded into it. Use it only within a turn (run.h).
- */
+/* The connection to one TPM, and what we have loaded into it. Only for use in a task (run.h). */
 #ifndef KW_BACKENDS_TPM_LINK_H
 #define KW_BACKENDS_TPM_LINK_H
 
@@ -15,7 +14,7 @@
 typedef struct kw_tpm_object {
     ESYS_TR handle;
     TPM2B_NAME name;
-    TPMS_CONTEXT *saved; /* loads much faster than a slot, until the TPM restarts */
+    TPMS_CONTEXT *saved; /* loads much faster than the key file, until the TPM restarts */
     uint64_t loaded_in;  /* numbers of attempts */
     uint64_t used_in;
 } kw_tpm_object;

@@ -4,7 +4,7 @@
 
 #include "backends/tpm/key.h"
 
-/* Takes its own turn. */
+/* Runs its own task. */
 kw_status kw_tpm_operate(kw_tpm *tpm, kw_tpm_key *key, const kw_request *request,
                          kw_buffer *result);
 

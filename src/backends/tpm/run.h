@@ -1,5 +1,5 @@
 /*
- * One TPM, shared among threads that take turns. A turn runs a task, and runs it again from a clean
+ * One TPM, shared among threads that take turns. A task has it alone, and is run again from a clean
  * start if the TPM was full or busy, or has restarted.
  */
 #ifndef KW_BACKENDS_TPM_RUN_H
@@ -18,7 +18,7 @@ typedef struct kw_tpm {
     int timeout_ms;
     int64_t gives_way_until; /* to other processes that wait for the TPM */
     bool owns;               /* we are the shared keyd, so nobody else should be using the TPM */
-    bool keeps;              /* keys stay loaded between turns */
+    bool keeps;              /* keys stay loaded between tasks */
     uint32_t parent;         /* for new keys */
     char *password_file;
     TPM2B_AUTH rejected_password; /* never tried again, since each try is a step towards lockout */
