@@ -1,6 +1,5 @@
 /* The timing loop of the benchmark's programs. bench/rig.py is the other end of their pipes. */
-#ifndef KW_BENCH_MEASURE_H
-#define KW_BENCH_MEASURE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -13,5 +12,3 @@ void kw_expect(bool holds, const char *what);
  * waits for the input to close.
  */
 void kw_measure(void (*operation)(void), const char *seconds);
-
-#endif

@@ -1,6 +1,5 @@
 /* The command line. Every command draws its options from one table. */
-#ifndef KW_CLI_ARGUMENTS_H
-#define KW_CLI_ARGUMENTS_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -59,5 +58,3 @@ bool kw_arguments_has(const kw_arguments *arguments, kw_option option);
 
 /* Without the dashes. */
 const char *kw_option_name(kw_option option);
-
-#endif

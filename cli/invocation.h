@@ -1,6 +1,5 @@
 /* The settings, read when first needed: several commands work with no config at all. */
-#ifndef KW_CLI_INVOCATION_H
-#define KW_CLI_INVOCATION_H
+#pragma once
 
 #include "core/config/settings.h"
 
@@ -21,5 +20,3 @@ kw_status kw_invocation_config_path(const kw_invocation *invocation, char path[P
 
 /* The file that libcrypto reads when OPENSSL_CONF is not set. It need not exist. */
 kw_status kw_system_config_path(char path[PATH_MAX]);
-
-#endif

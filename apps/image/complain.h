@@ -1,6 +1,5 @@
 /* Failures are told on standard error where they are found, and passed up as false. */
-#ifndef KW_IMAGE_COMPLAIN_H
-#define KW_IMAGE_COMPLAIN_H
+#pragma once
 
 #include "portable/format.h"
 
@@ -13,5 +12,3 @@ void kw_say_openssl_errors(void);
 /* True for KW_IMAGE_GOOD. */
 bool kw_accept(kw_image_verdict verdict, const char *path, const kw_image_header *header,
                uint64_t file_size);
-
-#endif

@@ -1,6 +1,5 @@
 /* An image's hash functions, from libcrypto. */
-#ifndef KW_IMAGE_DIGEST_H
-#define KW_IMAGE_DIGEST_H
+#pragma once
 
 #include "portable/tree.h"
 
@@ -13,5 +12,3 @@ kw_image_hash_id kw_digest_named(const char *name);
 /* For one thread at a time. Without memory, it is a hash that always fails. */
 kw_image_hash kw_digest_new(void);
 void kw_digest_free(const kw_image_hash *hash);
-
-#endif

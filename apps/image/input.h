@@ -1,6 +1,5 @@
 /* A file or block device that several threads read at once. */
-#ifndef KW_IMAGE_INPUT_H
-#define KW_IMAGE_INPUT_H
+#pragma once
 
 #include "portable/format.h"
 
@@ -26,5 +25,3 @@ bool kw_names_file(const char *name, const struct stat *facts);
 bool kw_input_has_holes(const kw_input *input);
 bool kw_input_check_unchanged(const kw_input *input);
 void kw_input_close(const kw_input *input);
-
-#endif

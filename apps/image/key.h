@@ -1,6 +1,5 @@
 /* Loading keys as any application does, so that OpenSSL's config decides where one lives. */
-#ifndef KW_IMAGE_KEY_H
-#define KW_IMAGE_KEY_H
+#pragma once
 
 #include "portable/verifier.h"
 
@@ -17,5 +16,3 @@ bool kw_image_key_load_private(kw_image_key *key, const char *name);
 bool kw_image_key_load_public(kw_image_key *key, const char *name);
 
 void kw_image_key_free(const kw_image_key *key);
-
-#endif

@@ -1,6 +1,5 @@
 /* The command line. */
-#ifndef KW_IMAGE_OPTIONS_H
-#define KW_IMAGE_OPTIONS_H
+#pragma once
 
 #include "portable/format.h"
 
@@ -19,5 +18,3 @@ kw_image_command kw_sign, kw_verify, kw_inspect;
 
 /* NULL after saying what is wrong with the usage. Borrows `argv`. */
 kw_image_command *kw_options_parse(int argc, char **argv, kw_options *options);
-
-#endif

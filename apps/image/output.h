@@ -1,6 +1,5 @@
 /* A file that several threads write at once, and that gets its name only when it is whole. */
-#ifndef KW_IMAGE_OUTPUT_H
-#define KW_IMAGE_OUTPUT_H
+#pragma once
 
 #include "input.h"
 
@@ -31,5 +30,3 @@ bool kw_image_output_publish(kw_image_output *output);
 
 /* Leaves nothing behind unless it was published. */
 void kw_image_output_close(const kw_image_output *output);
-
-#endif

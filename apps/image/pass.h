@@ -2,8 +2,7 @@
  * One pass over a payload, on many threads and in bounded memory. Each byte is read once, so what
  * is copied to the output is what was hashed, even if the input changes meanwhile.
  */
-#ifndef KW_IMAGE_PASS_H
-#define KW_IMAGE_PASS_H
+#pragma once
 
 #include "output.h"
 #include "portable/tree.h"
@@ -19,5 +18,3 @@ typedef struct kw_pass {
 
 /* Adds every block's digest to `tree`. */
 bool kw_pass_run(const kw_pass *pass, kw_image_tree *tree);
-
-#endif

@@ -1,6 +1,5 @@
 /* A bar on standard error, if that is a terminal. One thread at a time. */
-#ifndef KW_IMAGE_PROGRESS_H
-#define KW_IMAGE_PROGRESS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,5 +13,3 @@ typedef struct kw_progress {
 kw_progress kw_progress_begin(uint64_t total);
 void kw_progress_draw(kw_progress *progress, uint64_t done);
 void kw_progress_end(const kw_progress *progress);
-
-#endif

@@ -1,6 +1,5 @@
 /* Signing and verifying a top hash, in the fixed-size forms that an image stores. */
-#ifndef KW_IMAGE_SIGNATURE_H
-#define KW_IMAGE_SIGNATURE_H
+#pragma once
 
 #include "portable/format.h"
 
@@ -16,5 +15,3 @@ bool kw_signature_make(EVP_PKEY *key, kw_image_hash_id id, const uint8_t *top, u
 /* `key` is an EVP_PKEY. */
 bool kw_signature_check(void *key, kw_image_hash_id id, const uint8_t *top,
                         const uint8_t *signature);
-
-#endif

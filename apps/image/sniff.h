@@ -1,6 +1,5 @@
 /* What a file looks like, judged from its start. */
-#ifndef KW_IMAGE_SNIFF_H
-#define KW_IMAGE_SNIFF_H
+#pragma once
 
 typedef enum kw_look {
     KW_LOOKS_UNREADABLE, /* errno says why */
@@ -10,5 +9,3 @@ typedef enum kw_look {
 } kw_look;
 
 kw_look kw_sniff(const char *path);
-
-#endif

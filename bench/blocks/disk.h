@@ -1,7 +1,6 @@
 /* The disk: a process that stores blocks in a file, and has neither users' keys nor the file key.
  */
-#ifndef KW_BLOCKS_DISK_H
-#define KW_BLOCKS_DISK_H
+#pragma once
 
 #include "volume.h"
 
@@ -26,5 +25,3 @@ void kw_disk_stop(const kw_disk *disk);
 
 /* The disk's own side. Returns when the host hangs up. */
 void kw_disk_serve(const kw_volume *volume, EVP_PKEY *key, int file, int socket);
-
-#endif

@@ -1,6 +1,5 @@
 /* One user's side of the schemes. Their private key is wherever OpenSSL's config puts it. */
-#ifndef KW_BLOCKS_HOST_H
-#define KW_BLOCKS_HOST_H
+#pragma once
 
 #include "disk.h"
 
@@ -34,5 +33,3 @@ kw_outcome kw_user_submit(kw_user *user, const kw_block *block);
 
 /* No private operation. `data` has the plaintext only if the block is accepted. */
 kw_outcome kw_user_read(kw_user *user, uint32_t index, uint8_t *data);
-
-#endif

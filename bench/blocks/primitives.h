@@ -1,7 +1,6 @@
 /* SHA-256, HMAC, AES-256-GCM and P-256, from libcrypto. The types have no padding between fields.
  */
-#ifndef KW_BLOCKS_PRIMITIVES_H
-#define KW_BLOCKS_PRIMITIVES_H
+#pragma once
 
 #include <openssl/evp.h>
 #include <stdbool.h>
@@ -56,5 +55,3 @@ kw_signature kw_sign(EVP_PKEY *key, const kw_hash *digest);
 bool kw_verify(EVP_PKEY *key, const kw_hash *digest, const kw_signature *signature);
 kw_wrapped kw_wrap(EVP_PKEY *recipient, const kw_secret_key *key);
 bool kw_unwrap(EVP_PKEY *recipient, const kw_wrapped *wrapped, kw_secret_key *key);
-
-#endif

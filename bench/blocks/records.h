@@ -4,8 +4,7 @@
  * they lie in memory: both are one program. Here and in the rest of this folder, a failure of the
  * machine ends the process.
  */
-#ifndef KW_BLOCKS_RECORDS_H
-#define KW_BLOCKS_RECORDS_H
+#pragma once
 
 #include "primitives.h"
 
@@ -92,5 +91,3 @@ kw_hash kw_block_keyed_hash(const kw_block *block, const kw_hash *digest, const 
                             const kw_secret_key *key);
 
 const char *kw_outcome_name(kw_outcome outcome);
-
-#endif

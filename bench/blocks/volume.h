@@ -1,6 +1,5 @@
 /* What the disk and every host are told beforehand, and what the disk is not trusted to tell. */
-#ifndef KW_BLOCKS_VOLUME_H
-#define KW_BLOCKS_VOLUME_H
+#pragma once
 
 #include "records.h"
 
@@ -25,5 +24,3 @@ void kw_volume_free(const kw_volume *volume);
 /* NULL for a stranger. */
 const kw_member *kw_volume_find(const kw_volume *volume, const kw_hash *id);
 const kw_member *kw_volume_find_writer(const kw_volume *volume, const kw_hash *id);
-
-#endif

@@ -1,6 +1,5 @@
 /* A command is a file that defines one of these, and a row of the table in main.c. */
-#ifndef KW_CLI_COMMANDS_COMMAND_H
-#define KW_CLI_COMMANDS_COMMAND_H
+#pragma once
 
 #include "arguments.h"
 #include "files/output.h"
@@ -53,5 +52,3 @@ extern const kw_command kw_command_reseal;
 extern const kw_command kw_command_show;
 extern const kw_command kw_command_stats;
 extern const kw_command kw_command_to_tss2;
-
-#endif

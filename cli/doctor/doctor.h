@@ -1,6 +1,5 @@
 /* The checks of `keyward doctor`. Each reports what it finds, and leaves what later ones need. */
-#ifndef KW_CLI_DOCTOR_H
-#define KW_CLI_DOCTOR_H
+#pragma once
 
 #include "doctor/findings.h"
 #include "keys/holders.h"
@@ -28,5 +27,3 @@ void kw_doctor_check_user(kw_doctor *doctor, const char *user);
 
 /* Appends, as char[PATH_MAX] each, the files that may be roots, in the places that we know of. */
 kw_status kw_doctor_find_roots(const kw_doctor *doctor, kw_buffer *paths);
-
-#endif

@@ -1,6 +1,5 @@
 /* The lines of `keyward doctor`'s report, on standard output. */
-#ifndef KW_CLI_DOCTOR_FINDINGS_H
-#define KW_CLI_DOCTOR_FINDINGS_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -21,5 +20,3 @@ void kw_found(const char *label, const char *format, ...) KW_PRINTF(2);
 
 /* The thread's latest failure as a fault. Its fix is the error's own, else `fix`. */
 void kw_found_failure(kw_findings *findings, const char *fix);
-
-#endif

@@ -1,6 +1,5 @@
 /* Changing a file in place: its owner, mode, extended attributes and links stay as they are. */
-#ifndef KW_CLI_FILES_EDIT_H
-#define KW_CLI_FILES_EDIT_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -21,5 +20,3 @@ kw_status kw_edit_open(kw_edit *edit, const char *path);
 /* Whatever goes wrong, the old or the new contents survive whole, in the file or its backup. */
 kw_status kw_edit_commit(kw_edit *edit, kw_span contents);
 void kw_edit_close(kw_edit *edit);
-
-#endif

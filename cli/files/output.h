@@ -1,6 +1,5 @@
 /* Writing a file so that its name never leads to part of it, even after a kill or a power cut. */
-#ifndef KW_CLI_FILES_OUTPUT_H
-#define KW_CLI_FILES_OUTPUT_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -39,5 +38,3 @@ void kw_draft_close(kw_draft *draft);
 
 /* Writes all of `contents` at the start of the file, or returns false and sets errno. */
 bool kw_write_from_start(int descriptor, kw_span contents);
-
-#endif

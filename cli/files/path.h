@@ -1,6 +1,5 @@
 /* File names and folders. */
-#ifndef KW_CLI_FILES_PATH_H
-#define KW_CLI_FILES_PATH_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -27,5 +26,3 @@ bool kw_path_exists(const char *path);
 
 /* Whether both names lead to one file. */
 bool kw_path_same_file(const char *a, const char *b);
-
-#endif

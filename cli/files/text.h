@@ -1,6 +1,5 @@
 /* Undoes what editors, mail and other systems do to the text of a key. */
-#ifndef KW_CLI_FILES_TEXT_H
-#define KW_CLI_FILES_TEXT_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -12,5 +11,3 @@ kw_status kw_text_from_utf16(kw_span contents, kw_buffer *text);
 
 /* Appends a block from kw_pem_find in the strict form that libcrypto reads. */
 kw_status kw_text_tidy_pem(kw_span block, const char *label, kw_buffer *text);
-
-#endif

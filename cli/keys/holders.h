@@ -1,6 +1,5 @@
 /* From the names in --for and --add to open backends, and the holders behind them. */
-#ifndef KW_CLI_KEYS_HOLDERS_H
-#define KW_CLI_KEYS_HOLDERS_H
+#pragma once
 
 #include "arguments.h"
 #include "backends/backend.h"
@@ -37,5 +36,3 @@ kw_status kw_holders_open(kw_invocation *invocation, const kw_arguments *argumen
                           kw_holders *holders);
 bool kw_holders_include(const kw_holders *holders, const kw_holder *holder);
 void kw_holders_close(kw_holders *holders);
-
-#endif

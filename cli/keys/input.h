@@ -1,7 +1,6 @@
 /* The files that users hand to a command. When one is of the wrong sort, the error says what it is.
  */
-#ifndef KW_CLI_KEYS_INPUT_H
-#define KW_CLI_KEYS_INPUT_H
+#pragma once
 
 #include "core/keyfile/keyfile.h"
 
@@ -20,5 +19,3 @@ bool kw_input_has_ordinary_key(kw_span contents, EVP_PKEY **key);
 
 /* Appends the DER of a TSS2 key, or nothing if the file has none. */
 kw_status kw_input_find_tss2(kw_span contents, kw_buffer *der);
-
-#endif

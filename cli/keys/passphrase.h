@@ -1,6 +1,5 @@
 /* Passphrases, from the sources that openssl-passphrase-options(1) describes. */
-#ifndef KW_CLI_KEYS_PASSPHRASE_H
-#define KW_CLI_KEYS_PASSPHRASE_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -9,5 +8,3 @@ kw_status kw_passphrase_check_source(const char *source);
 
 /* Appends the passphrase for the file `subject`. A NULL `source` asks on the terminal. */
 kw_status kw_passphrase_read(const char *source, const char *subject, kw_buffer *passphrase);
-
-#endif

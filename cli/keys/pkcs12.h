@@ -1,6 +1,5 @@
 /* The private key in a PKCS#12 file. */
-#ifndef KW_CLI_KEYS_PKCS12_H
-#define KW_CLI_KEYS_PKCS12_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -11,5 +10,3 @@
  * messages. Keyward's library context must be the default one. The caller frees `*key`.
  */
 kw_status kw_pkcs12_read_key(const char *path, kw_span der, const char *passin, EVP_PKEY **key);
-
-#endif

@@ -1,6 +1,5 @@
 /* Proof that a slot works: its holder uses the key, and the file's public key checks the result. */
-#ifndef KW_CLI_KEYS_PROOF_H
-#define KW_CLI_KEYS_PROOF_H
+#pragma once
 
 #include "keys/holders.h"
 
@@ -8,5 +7,3 @@ kw_status kw_prove_slot(const kw_open_holder *target, const kw_keyfile *file);
 
 /* Proves each holder's slot in `contents`, the very bytes that are about to be written. */
 kw_status kw_prove_contents(const kw_holders *holders, kw_span contents);
-
-#endif

@@ -1,6 +1,5 @@
 /* Making and changing the slots of a key file. A change swaps `*file` for a new one, or fails. */
-#ifndef KW_CLI_KEYS_SLOTS_H
-#define KW_CLI_KEYS_SLOTS_H
+#pragma once
 
 #include "files/output.h"
 #include "keys/holders.h"
@@ -20,5 +19,3 @@ kw_status kw_slots_generate(const kw_key_spec *spec, const kw_holders *holders, 
 /* Proves each holder's slot, and only then writes the file, in PEM. */
 kw_status kw_slots_prove_and_write(const kw_keyfile *file, const kw_holders *holders,
                                    const kw_output *output);
-
-#endif

@@ -1,6 +1,5 @@
 /* JSON for scripts. A failure to build it is remembered, and reported by kw_json_print. */
-#ifndef KW_CLI_PRINT_JSON_H
-#define KW_CLI_PRINT_JSON_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -14,5 +13,3 @@ void kw_json_add_text(json_object *parent, const char *name, const char *text);
 
 /* Prints to standard output, and frees. `layout` is JSON_C_TO_STRING_PLAIN or _PRETTY. */
 kw_status kw_json_print(json_object *document, int layout);
-
-#endif

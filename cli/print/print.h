@@ -1,6 +1,5 @@
 /* Text for other programs to read back, on standard output, and warnings. */
-#ifndef KW_CLI_PRINT_H
-#define KW_CLI_PRINT_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -9,5 +8,3 @@ void kw_print_shell_word(const char *word);
 
 /* One line on standard error. */
 void kw_print_warning(const char *format, ...) KW_PRINTF(1);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a key file is, how safe its key is, and what would destroy it. Prints to standard output. */
-#ifndef KW_CLI_PRINT_REPORT_H
-#define KW_CLI_PRINT_REPORT_H
+#pragma once
 
 #include "core/keyfile/keyfile.h"
 
@@ -9,5 +8,3 @@ kw_status kw_report_print(const kw_keyfile *file);
 /* docs/reference/keyward.md lists the fields. Scripts rely on them: add, but never rename or
  * remove. */
 kw_status kw_report_print_json(const kw_keyfile *file);
-
-#endif

@@ -1,11 +1,8 @@
 /* The text of a site's three configs. Each function appends to `text`. */
-#ifndef KW_CLI_SITE_CONFIG_TEXT_H
-#define KW_CLI_SITE_CONFIG_TEXT_H
+#pragma once
 
 #include "site/site.h"
 
 kw_status kw_config_text_key_files(const kw_site *site, kw_buffer *text);
 kw_status kw_config_text_all_keys(const kw_site *site, kw_buffer *text);
 kw_status kw_config_text_keyd(const kw_site *site, kw_buffer *text);
-
-#endif

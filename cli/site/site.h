@@ -1,7 +1,6 @@
 /* A site is the folder that `keyward init` sets up. This is its plan, before anything is written.
  */
-#ifndef KW_CLI_SITE_H
-#define KW_CLI_SITE_H
+#pragma once
 
 #include "arguments.h"
 #include "core/config/layout.h"
@@ -35,5 +34,3 @@ typedef struct kw_site {
 /* Refuses what could not work, and changes nothing. Call kw_site_free, also after a failure. */
 kw_status kw_site_plan(const kw_arguments *arguments, kw_site *site);
 void kw_site_free(kw_site *site);
-
-#endif

@@ -1,6 +1,5 @@
 /* Who a client is: a local user by the kernel's word, or the name in a TLS certificate. */
-#ifndef KW_KEYD_ACCESS_PEER_H
-#define KW_KEYD_ACCESS_PEER_H
+#pragma once
 
 #include "core/base/bytes.h"
 #include "core/base/user.h"
@@ -28,5 +27,3 @@ bool kw_peer_in_group(const kw_peer *peer, gid_t group);
 /* Whether a name from a key's policy, which is a user, a @group or a certificate's, is this peer.
  */
 bool kw_peer_answers_to(const kw_peer *peer, const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* What each user may have of keyd at one time, so that none can starve another. Thread-safe. */
-#ifndef KW_KEYD_ACCESS_QUOTA_H
-#define KW_KEYD_ACCESS_QUOTA_H
+#pragma once
 
 #include "access/peer.h"
 
@@ -35,5 +34,3 @@ size_t kw_account_used(const kw_account *account, kw_resource resource);
 /* Waits while this user has as many threads at work as can do any good, and no longer. */
 void kw_account_begin_work(kw_account *account);
 void kw_account_end_work(kw_account *account);
-
-#endif

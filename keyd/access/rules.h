@@ -1,7 +1,6 @@
 /* Who is served, and which keys are revoked. SIGHUP replaces them under running sessions.
  * Thread-safe. */
-#ifndef KW_KEYD_ACCESS_RULES_H
-#define KW_KEYD_ACCESS_RULES_H
+#pragma once
 
 #include "access/peer.h"
 
@@ -24,5 +23,3 @@ void kw_rules_enforce(kw_rules *rules);
 
 kw_status kw_rules_check_peer(const kw_peer *peer);
 kw_status kw_rules_check_key(const kw_fingerprint *fingerprint);
-
-#endif

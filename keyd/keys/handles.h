@@ -1,6 +1,5 @@
 /* The keys of one connection, under the numbers that its client chose. One thread at a time. */
-#ifndef KW_KEYD_KEYS_HANDLES_H
-#define KW_KEYD_KEYS_HANDLES_H
+#pragma once
 
 #include "access/quota.h"
 #include "access/rules.h"
@@ -28,5 +27,3 @@ kw_status kw_handles_get(const kw_handles *handles, uint64_t handle, const kw_he
 
 void kw_handles_remove(kw_handles *handles, uint64_t handle);
 void kw_handles_free(kw_handles *handles);
-
-#endif

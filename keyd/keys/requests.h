@@ -1,6 +1,5 @@
 /* What keyd does for each request. */
-#ifndef KW_KEYD_KEYS_REQUESTS_H
-#define KW_KEYD_KEYS_REQUESTS_H
+#pragma once
 
 #include "keys/handles.h"
 #include "server/service.h"
@@ -22,5 +21,3 @@ typedef struct kw_exchange {
 
 /* Checks the request against the rules and the peer's limits, and carries it out. */
 kw_status kw_requests_handle(kw_exchange *exchange);
-
-#endif

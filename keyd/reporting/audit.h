@@ -1,6 +1,5 @@
 /* The audit log: one line of JSON for each use of a key, and for each refusal. Thread-safe. */
-#ifndef KW_KEYD_REPORTING_AUDIT_H
-#define KW_KEYD_REPORTING_AUDIT_H
+#pragma once
 
 #include "access/rules.h"
 
@@ -10,5 +9,3 @@ kw_status kw_audit_open(const char *path);
 /* `key` may be NULL. A failure's reason is this thread's message. False if the line was lost. */
 bool kw_audit_write(const kw_peer *peer, kw_span operation, const kw_fingerprint *key,
                     kw_status status);
-
-#endif

@@ -1,6 +1,5 @@
 /* keyd's counters, errors and latencies in Prometheus's text format. Thread-safe. */
-#ifndef KW_KEYD_REPORTING_METRICS_H
-#define KW_KEYD_REPORTING_METRICS_H
+#pragma once
 
 #include "backends/backend.h"
 
@@ -16,5 +15,3 @@ kw_status kw_metrics_start_serving(kw_backend *backend, int listener);
 
 /* Ends the thread and closes the listener, if there is one. */
 void kw_metrics_stop_serving(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* keyd's counters. Thread-safe. */
-#ifndef KW_KEYD_REPORTING_STATS_H
-#define KW_KEYD_REPORTING_STATS_H
+#pragma once
 
 #include "core/base/counters.h"
 #include "core/base/status.h"
@@ -29,5 +28,3 @@ void kw_stats_append(kw_counters *counters);
 
 /* Whether an outcome is one to count and log. */
 bool kw_stats_is_failure(kw_status status);
-
-#endif

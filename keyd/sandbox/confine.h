@@ -1,10 +1,7 @@
 /* The system calls that keyd may make once it has started. */
-#ifndef KW_KEYD_SANDBOX_CONFINE_H
-#define KW_KEYD_SANDBOX_CONFINE_H
+#pragma once
 
 #include "core/config/settings.h"
 
 /* Applies to every thread, for good. Any other call fails with EPERM. */
 kw_status kw_confine(const kw_settings *settings);
-
-#endif

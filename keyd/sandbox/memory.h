@@ -1,6 +1,5 @@
 /* Keeping keys out of swap and out of dumps. */
-#ifndef KW_KEYD_SANDBOX_MEMORY_H
-#define KW_KEYD_SANDBOX_MEMORY_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -20,5 +19,3 @@ const char *kw_memory_lock(void);
  * Users who hold few keys have a reserve that the others cannot take.
  */
 kw_status kw_memory_check_room(size_t keys_held);
-
-#endif

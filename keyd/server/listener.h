@@ -1,6 +1,5 @@
 /* keyd's listening socket. */
-#ifndef KW_KEYD_SERVER_LISTENER_H
-#define KW_KEYD_SERVER_LISTENER_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -24,5 +23,3 @@ kw_status kw_listener_open_tcp(const char *text, kw_listener *listener);
 
 /* Also removes the socket, unless it is systemd's. */
 void kw_listener_close(kw_listener *listener);
-
-#endif

@@ -1,10 +1,7 @@
 /* `keyd --private NAME=VALUE...`: the keyd that an application starts for itself. */
-#ifndef KW_KEYD_SERVER_PRIVATE_H
-#define KW_KEYD_SERVER_PRIVATE_H
+#pragma once
 
 #include "core/base/status.h"
 
 /* Detaches, and serves the socket on standard input until it closes. `words` ends with NULL. */
 kw_status kw_private_run(char **words);
-
-#endif

@@ -2,8 +2,7 @@
  * Accepts clients and gives each a thread. A request then passes no queue on its way to the key,
  * and the kernel shares the cores among clients, so a slow request holds up only its own.
  */
-#ifndef KW_KEYD_SERVER_H
-#define KW_KEYD_SERVER_H
+#pragma once
 
 #include "server/session.h"
 
@@ -12,5 +11,3 @@ void kw_server_run(kw_service *service, int listener, int signals);
 
 /* Lets requests in progress finish. False if some still run after a few seconds. */
 bool kw_server_drain(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* What all of keyd's sessions share. */
-#ifndef KW_KEYD_SERVER_SERVICE_H
-#define KW_KEYD_SERVER_SERVICE_H
+#pragma once
 
 #include "access/rules.h"
 
@@ -26,5 +25,3 @@ kw_status kw_service_reload(kw_service *service, const char *config);
 /* Counts, logs and audits the outcome of a request, or of an attempt to connect. */
 void kw_service_record(kw_service *service, const kw_peer *peer, kw_span operation,
                        const kw_fingerprint *key, kw_status status);
-
-#endif

@@ -1,6 +1,5 @@
 /* The conversation with one client. */
-#ifndef KW_KEYD_SERVER_SESSION_H
-#define KW_KEYD_SERVER_SESSION_H
+#pragma once
 
 #include "access/quota.h"
 #include "server/service.h"
@@ -18,5 +17,3 @@ void kw_session_run(kw_service *service, kw_channel *channel, const kw_peer *pee
  */
 void kw_session_refuse(kw_service *service, kw_channel *channel, const kw_peer *peer,
                        kw_status status);
-
-#endif

@@ -1,6 +1,5 @@
 /* systemd's two conventions for daemons: sd_listen_fds(3) and sd_notify(3). */
-#ifndef KW_KEYD_SERVER_SYSTEMD_H
-#define KW_KEYD_SERVER_SYSTEMD_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -9,5 +8,3 @@ kw_status kw_systemd_take_socket(int *socket);
 
 /* Sends a state such as "READY=1", if anyone has asked for it. */
 void kw_systemd_notify(const char *state);
-
-#endif

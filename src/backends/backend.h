@@ -5,8 +5,7 @@
  * restarts, except for a generated key that was never sealed, which may be lost. Unload every key
  * before closing its backend. Failures have messages that name the backend.
  */
-#ifndef KW_BACKENDS_BACKEND_H
-#define KW_BACKENDS_BACKEND_H
+#pragma once
 
 #include "core/base/counters.h"
 #include "core/config/settings.h"
@@ -78,5 +77,3 @@ kw_status kw_key_operate(kw_key *key, const kw_request *request, kw_buffer *resu
 
 /* Accepts NULL. In an application it never waits for the holder. */
 void kw_key_unload(kw_key *key);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a backend implements. Each method is the function of that name in backend.h. */
-#ifndef KW_BACKENDS_METHODS_H
-#define KW_BACKENDS_METHODS_H
+#pragma once
 
 #include "backends/backend.h"
 
@@ -47,5 +46,3 @@ static inline kw_status kw_key_terms_refuse_pcrs(const kw_key_terms *terms)
                ? KW_OK
                : kw_fail(KW_ERROR_UNSUPPORTED, "only a TPM can bind a key to PCRs");
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The backends of a program, up to a NULL. It links registry_client.c or registry_keyd.c. */
-#ifndef KW_BACKENDS_REGISTRY_H
-#define KW_BACKENDS_REGISTRY_H
+#pragma once
 
 #include "backends/methods.h"
 
@@ -14,5 +13,3 @@ extern const kw_backend_methods kw_private_keyd_methods;
 extern const kw_backend_methods kw_smm_methods;
 /* `smm` with several requests to an SMI. */
 extern const kw_backend_methods kw_queued_smm_methods;
-
-#endif

@@ -2,8 +2,7 @@
  * What every front end has: settings, a log, and a backend that is opened when a key first needs
  * it. secret.h has the keys. It does no I/O before then, starts no thread, and survives a fork.
  */
-#ifndef KW_CLIENT_CLIENT_H
-#define KW_CLIENT_CLIENT_H
+#pragma once
 
 #include "backends/backend.h"
 #include "core/base/log.h"
@@ -24,5 +23,3 @@ kw_status kw_client_open(kw_client *client);
 
 /* Logs this thread's error if `status` is a failure, but never bad padding. */
 void kw_client_log(kw_client *client, kw_status status);
-
-#endif

@@ -2,8 +2,7 @@
  * The private half of a key, which its duplicates share. This is a front end's only way to the
  * backend's keys. Counted references; threads may share one. Leaves libcrypto's error queue alone.
  */
-#ifndef KW_CLIENT_SECRET_H
-#define KW_CLIENT_SECRET_H
+#pragma once
 
 #include "client/client.h"
 
@@ -39,5 +38,3 @@ void kw_secret_release(kw_secret *secret);
 kw_status kw_secret_operate(kw_secret *secret, const kw_request *request, kw_buffer *result);
 /* Seals the key if it has no key file yet. The secret owns the file. */
 kw_status kw_secret_file(kw_secret *secret, const kw_keyfile **file);
-
-#endif

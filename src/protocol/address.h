@@ -1,6 +1,5 @@
 /* The `socket` setting: a Unix socket's path, or tls://HOST:PORT. */
-#ifndef KW_PROTOCOL_ADDRESS_H
-#define KW_PROTOCOL_ADDRESS_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -24,5 +23,3 @@ kw_status kw_address_resolve(const kw_host *host, struct addrinfo **list);
 
 /* Sends small messages at once, and notices a peer that has vanished. */
 void kw_address_tune_tcp(int socket);
-
-#endif

@@ -1,6 +1,5 @@
 /* Messages on a stream socket, each after its length. One thread at a time; raises no SIGPIPE. */
-#ifndef KW_PROTOCOL_CHANNEL_H
-#define KW_PROTOCOL_CHANNEL_H
+#pragma once
 
 #include "protocol/message.h"
 #include "protocol/stream.h"
@@ -37,5 +36,3 @@ void kw_channel_discard(kw_channel *channel);
 
 /* Wipes and frees whatever is buffered, and ends TLS. */
 void kw_channel_reset(kw_channel *channel);
-
-#endif

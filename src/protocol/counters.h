@@ -1,11 +1,8 @@
 /* The `data` of the reply to "stats": a map from counters' names to their values. */
-#ifndef KW_PROTOCOL_COUNTERS_H
-#define KW_PROTOCOL_COUNTERS_H
+#pragma once
 
 #include "core/base/bytes.h"
 #include "core/base/counters.h"
 
 void kw_counters_write(const kw_counters *counters, kw_buffer *output);
 kw_status kw_counters_read(kw_span input, kw_counters *counters);
-
-#endif

@@ -2,8 +2,7 @@
  * The only CBOR that the protocol uses: one flat map of definite length, from text to unsigned
  * integers, text or bytes. Nothing nests, and reading allocates nothing.
  */
-#ifndef KW_PROTOCOL_MAP_H
-#define KW_PROTOCOL_MAP_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -27,5 +26,3 @@ bool kw_map_read_entry(kw_span *input, kw_span *name, kw_value *value);
 
 void kw_map_write_start(kw_buffer *output, size_t count);
 void kw_map_write_entry(kw_buffer *output, const char *name, kw_value value);
-
-#endif

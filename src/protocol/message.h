@@ -1,6 +1,5 @@
 /* The messages between the `ipc` backend and keyd. docs/reference/protocol.md specifies them. */
-#ifndef KW_PROTOCOL_MESSAGE_H
-#define KW_PROTOCOL_MESSAGE_H
+#pragma once
 
 #include "core/crypto/key_type.h"
 #include "core/crypto/request.h"
@@ -70,5 +69,3 @@ kw_status kw_message_to_spec(const kw_message *message, kw_key_spec *spec);
 
 kw_message kw_message_from_holder(const kw_holder *holder);
 kw_status kw_message_to_holder(const kw_message *message, kw_holder *holder);
-
-#endif

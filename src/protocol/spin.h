@@ -3,8 +3,7 @@
  * signature, so both sides spin while requests follow one another without a break, and only then:
  * a server that has other work between its signatures would waste more than it saved.
  */
-#ifndef KW_PROTOCOL_SPIN_H
-#define KW_PROTOCOL_SPIN_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -27,5 +26,3 @@ bool kw_spin_is_worthwhile(kw_spin *spin, int64_t now);
 
 /* Follows every wait. */
 void kw_spin_learn(kw_spin *spin, int64_t start, int64_t end, bool spun);
-
-#endif

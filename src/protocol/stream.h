@@ -1,6 +1,5 @@
 /* Bytes over a socket, plain or within TLS, under a deadline. One thread at a time; no SIGPIPE. */
-#ifndef KW_PROTOCOL_STREAM_H
-#define KW_PROTOCOL_STREAM_H
+#pragma once
 
 #include "core/base/bytes.h"
 #include "protocol/spin.h"
@@ -37,5 +36,3 @@ kw_status kw_stream_receive(kw_stream *stream, uint8_t *space, size_t room, int6
 /* Takes `tls`, also when it fails, and completes its handshake. */
 kw_status kw_stream_start_tls(kw_stream *stream, SSL *tls, int64_t deadline);
 void kw_stream_end_tls(kw_stream *stream);
-
-#endif

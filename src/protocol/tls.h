@@ -1,6 +1,5 @@
 /* Mutual TLS 1.3 between a client and keyd, from the `tls_*` settings. */
-#ifndef KW_PROTOCOL_TLS_H
-#define KW_PROTOCOL_TLS_H
+#pragma once
 
 #include "core/config/settings.h"
 
@@ -8,5 +7,3 @@
 
 /* Reads the files now. `host` is the name that keyd must prove, or NULL in keyd itself. */
 kw_status kw_tls_new_context(const kw_settings *settings, const char *host, SSL_CTX **context);
-
-#endif

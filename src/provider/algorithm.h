@@ -1,6 +1,5 @@
 /* OpenSSL's key algorithms that the provider stands in for, and its tables of operations. */
-#ifndef KW_PROVIDER_ALGORITHM_H
-#define KW_PROVIDER_ALGORITHM_H
+#pragma once
 
 #include <openssl/core.h>
 #include <openssl/opensslv.h>
@@ -66,5 +65,3 @@ extern const OSSL_ALGORITHM kw_ciphers[];
 extern const OSSL_ALGORITHM kw_kems[];
 extern const OSSL_ALGORITHM kw_decoders[];
 extern const OSSL_ALGORITHM kw_encoders[];
-
-#endif

@@ -5,8 +5,7 @@
  * shadow takes, judges and reports every parameter, and runs the public operations. For a private
  * one we read the parameters back from it, and send a request to the backend.
  */
-#ifndef KW_PROVIDER_CONTEXT_H
-#define KW_PROVIDER_CONTEXT_H
+#pragma once
 
 #include "provider/key.h"
 
@@ -47,5 +46,3 @@ int kw_operation_context_start(kw_operation_context *context, kw_provider_key *k
 
 /* Refuses an output buffer that could be too short, as the default provider does. */
 kw_status kw_operation_context_check_room(size_t size, size_t capacity);
-
-#endif

@@ -1,6 +1,5 @@
 /* The key manager's functions that generate parameters and keys. */
-#ifndef KW_PROVIDER_GENERATION_H
-#define KW_PROVIDER_GENERATION_H
+#pragma once
 
 #include "provider/key.h"
 
@@ -11,5 +10,3 @@ OSSL_FUNC_keymgmt_gen_set_template_fn kw_generation_set_template;
 OSSL_FUNC_keymgmt_gen_set_params_fn kw_generation_set_params;
 OSSL_FUNC_keymgmt_gen_fn kw_generation_run;
 OSSL_FUNC_keymgmt_gen_cleanup_fn kw_generation_free;
-
-#endif

@@ -1,6 +1,5 @@
 /* What OpenSSL holds as the "key data" of one of our keys. Counted references. */
-#ifndef KW_PROVIDER_KEY_H
-#define KW_PROVIDER_KEY_H
+#pragma once
 
 #include "provider/algorithm.h"
 #include "provider/provider.h"
@@ -39,5 +38,3 @@ kw_status kw_provider_key_operate(const kw_provider_key *key, const kw_request *
 
 /* The key manager's export, which decoders must offer too. */
 OSSL_FUNC_keymgmt_export_fn kw_provider_key_export;
-
-#endif

@@ -1,6 +1,5 @@
 /* One activation of the provider: its client, and its calls back into OpenSSL. */
-#ifndef KW_PROVIDER_PROVIDER_H
-#define KW_PROVIDER_PROVIDER_H
+#pragma once
 
 #include "client/secret.h"
 
@@ -47,5 +46,3 @@ int kw_provider_quiet_result(const kw_provider *provider, kw_status status);
     {                                                                                              \
         0, NULL                                                                                    \
     }
-
-#endif

@@ -1,6 +1,5 @@
 /* From the parameters that an application sets on a signature to the fields of a request. */
-#ifndef KW_PROVIDER_SIGNATURE_PARAMS_H
-#define KW_PROVIDER_SIGNATURE_PARAMS_H
+#pragma once
 
 #include "provider/context.h"
 
@@ -9,5 +8,3 @@ bool kw_signature_note(kw_operation_context *self, const OSSL_PARAM params[]);
 
 /* Completes a request that has its input. */
 kw_status kw_signature_describe(const kw_operation_context *self, kw_request *request);
-
-#endif

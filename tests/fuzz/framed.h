@@ -1,6 +1,5 @@
 /* Delivers a fuzzer's input through a real socket, as the other side of the protocol would. */
-#ifndef KW_TESTS_FRAMED_H
-#define KW_TESTS_FRAMED_H
+#pragma once
 
 #include "protocol/channel.h"
 
@@ -29,5 +28,3 @@ static inline void for_each_message(kw_span bytes, void (*handle)(const kw_messa
     close(ends[1]);
     ERR_clear_error();
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Async jobs that each sign a number of their own, and verify the signature. */
-#ifndef KW_TESTS_JOBS_H
-#define KW_TESTS_JOBS_H
+#pragma once
 
 #include <openssl/async.h>
 #include <openssl/types.h>
@@ -32,5 +31,3 @@ bool start_job(job *self, int number);
 
 /* Resumes jobs when their descriptors say so, frees them, and counts the valid signatures. */
 int finish_jobs(job *jobs, int count);
-
-#endif

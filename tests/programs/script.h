@@ -11,8 +11,7 @@
  * A DATA word is hex, '-' for no bytes, or '*N' for N bytes of a fixed pattern. The key outlives
  * a script, and the contexts do not.
  */
-#ifndef KW_PROGRAMS_SCRIPT_H
-#define KW_PROGRAMS_SCRIPT_H
+#pragma once
 
 #include <openssl/evp.h>
 #include <stdbool.h>
@@ -76,5 +75,3 @@ bool kw_word_is(const char *word, const char *text);
 
 /* Whether the descriptors that a `reuse` step opened are as it left them. */
 bool kw_reused_descriptors_are_untouched(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The parts of smm_storm. Each ends the process if something is wrong. */
-#ifndef KW_PROGRAMS_SMM_STORM_H
-#define KW_PROGRAMS_SMM_STORM_H
+#pragma once
 
 #include "backends/smm/mailslot.h"
 
@@ -13,5 +12,3 @@ void kw_mailslot_interrupt(kw_smm_mailslot *mailslot);
 /* Requests that the driver has accepted: every operation with every type of key that has it. */
 size_t kw_samples_make(kw_smm_mailslot *mailslot, const char *rsa_key_path,
                        const kw_smm_message **made);
-
-#endif

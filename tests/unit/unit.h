@@ -1,5 +1,4 @@
-#ifndef KW_TESTS_UNIT_H
-#define KW_TESTS_UNIT_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -27,5 +26,3 @@ void add_round_trip_tests(TCase *tests);
 void add_spin_tests(TCase *tests);
 void add_smm_fault_tests(TCase *tests);
 void add_smm_handler_tests(TCase *tests);
-
-#endif

@@ -3,8 +3,7 @@
  * folder it is freestanding: no I/O, heap, threads or library, so that a boot stage can compile it
  * as it is.
  */
-#ifndef KW_IMAGE_FORMAT_H
-#define KW_IMAGE_FORMAT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -84,5 +83,3 @@ kw_image_verdict kw_image_header_read(const uint8_t *prefix, uint64_t file_size,
  * claims, but never more than `capacity`, so that one that claims more is found to be cut short.
  */
 uint64_t kw_image_size_within(const uint8_t *prefix, uint64_t capacity);
-
-#endif

@@ -1,7 +1,6 @@
 /* The hashes of an image: one for each block, in any order or all at once, and the top hash over
  * them. */
-#ifndef KW_IMAGE_TREE_H
-#define KW_IMAGE_TREE_H
+#pragma once
 
 #include "format.h"
 
@@ -36,5 +35,3 @@ void kw_image_tree_add(kw_image_tree *tree, const uint8_t *digests, size_t count
 
 /* False too unless exactly the header's number of blocks were added. */
 bool kw_image_tree_finish(kw_image_tree *tree, uint8_t *digest);
-
-#endif

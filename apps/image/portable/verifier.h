@@ -2,8 +2,7 @@
  * Deciding whether an image is genuine. Begin, add every block's digest to `tree`, and finish. No
  * byte of the payload can be trusted until finishing gives KW_IMAGE_GOOD.
  */
-#ifndef KW_IMAGE_VERIFIER_H
-#define KW_IMAGE_VERIFIER_H
+#pragma once
 
 #include "tree.h"
 
@@ -32,5 +31,3 @@ kw_image_verdict kw_image_verifier_begin(kw_image_verifier *verifier, const uint
                                          const kw_image_hash *hash);
 
 kw_image_verdict kw_image_verifier_finish(kw_image_verifier *verifier);
-
-#endif

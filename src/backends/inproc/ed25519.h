@@ -2,13 +2,10 @@
  * Plain Ed25519 by libsodium, which signs about twice as fast as OpenSSL and gives the same bytes.
  * Only keyd is built with it, so that applications load no further library. Thread-safe.
  */
-#ifndef KW_BACKENDS_INPROC_ED25519_H
-#define KW_BACKENDS_INPROC_ED25519_H
+#pragma once
 
 #include "core/base/bytes.h"
 
 #include <openssl/types.h>
 
 kw_status kw_ed25519_sign(const EVP_PKEY *key, kw_span message, kw_buffer *result);
-
-#endif

@@ -1,6 +1,5 @@
 /* One connection to keyd, made on demand and remade when it breaks. One thread at a time. */
-#ifndef KW_BACKENDS_IPC_CONNECTION_H
-#define KW_BACKENDS_IPC_CONNECTION_H
+#pragma once
 
 #include "backends/ipc/endpoint.h"
 #include "backends/ipc/ticket.h"
@@ -51,5 +50,3 @@ void kw_connection_close(kw_connection *connection);
 
 /* For a forked child: closes the socket, and leaves the memory to kw_connection_close. */
 void kw_connection_disown(kw_connection *connection);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where keyd is, how to get a socket to it, and whether to trust what answers. */
-#ifndef KW_BACKENDS_IPC_ENDPOINT_H
-#define KW_BACKENDS_IPC_ENDPOINT_H
+#pragma once
 
 #include "backends/ipc/launcher.h"
 #include "protocol/address.h"
@@ -37,5 +36,3 @@ kw_status kw_endpoint_unreachable(const kw_endpoint *endpoint);
 
 /* The status of a reply, with a message that says where it came from. */
 kw_status kw_endpoint_status(const kw_endpoint *endpoint, const kw_message *reply);
-
-#endif

@@ -2,8 +2,7 @@
  * Waiting inside one of OpenSSL's async jobs. The job is paused, and the application is given one
  * descriptor that becomes readable when there is an answer or the deadline has come.
  */
-#ifndef KW_BACKENDS_IPC_JOB_H
-#define KW_BACKENDS_IPC_JOB_H
+#pragma once
 
 #include "backends/ipc/pool.h"
 
@@ -32,5 +31,3 @@ kw_status kw_job_post(kw_job *job, const kw_message *request, int64_t deadline, 
 
 /* Accepts a job that is still {0}. */
 void kw_job_release(kw_job *job);
-
-#endif

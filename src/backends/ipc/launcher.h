@@ -3,8 +3,7 @@
  * reaches a TPM: tpm2-tss blocks without a time limit, raises SIGPIPE, and under tpm2-abrmd starts
  * threads that no forked child gets back, and we may do none of that in someone else's process.
  */
-#ifndef KW_BACKENDS_IPC_LAUNCHER_H
-#define KW_BACKENDS_IPC_LAUNCHER_H
+#pragma once
 
 #include "core/config/settings.h"
 
@@ -18,5 +17,3 @@ void kw_launcher_free(kw_launcher *launcher);
 /* Gives the new keyd a copy of `socket`. It is not our child, so the application never waits for
  * it. */
 kw_status kw_launcher_start(const kw_launcher *launcher, int socket);
-
-#endif

@@ -2,8 +2,7 @@
  * Connections to one keyd, each leased to one operation at a time. Thread-safe. A forked child
  * starts with none, so it cannot act under its parent's credentials or use its parent's handles.
  */
-#ifndef KW_BACKENDS_IPC_POOL_H
-#define KW_BACKENDS_IPC_POOL_H
+#pragma once
 
 #include "backends/ipc/connection.h"
 
@@ -31,5 +30,3 @@ void kw_pool_return(kw_pool *pool, kw_lease lease);
 
 /* Drops a handle on each of these connections: now if it is idle, or else when it is returned. */
 void kw_pool_unload(kw_pool *pool, uint64_t connections, uint64_t handle);
-
-#endif

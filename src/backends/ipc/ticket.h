@@ -2,8 +2,7 @@
  * A paused job's claim to a reply on a connection that it shares with other jobs. Whoever reads the
  * connection next leaves the reply here. The job and the connection may be in different threads.
  */
-#ifndef KW_BACKENDS_IPC_TICKET_H
-#define KW_BACKENDS_IPC_TICKET_H
+#pragma once
 
 #include "protocol/message.h"
 
@@ -30,5 +29,3 @@ void kw_ticket_settle(kw_ticket *ticket, const kw_message *reply);
 /* For the job. Collecting gives the reply's bytes, perhaps none, and readies it for another use. */
 bool kw_ticket_is_settled(const kw_ticket *ticket);
 kw_buffer kw_ticket_collect(kw_ticket *ticket);
-
-#endif

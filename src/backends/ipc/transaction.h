@@ -1,6 +1,5 @@
 /* A client of one keyd, and its use of one connection for one operation, under one deadline. */
-#ifndef KW_BACKENDS_IPC_TRANSACTION_H
-#define KW_BACKENDS_IPC_TRANSACTION_H
+#pragma once
 
 #include "backends/ipc/job.h"
 
@@ -46,5 +45,3 @@ kw_status kw_transaction_call_slowly(kw_transaction *transaction, const kw_messa
 
 /* Returns `status`. Accepts a transaction that is still {0}. */
 kw_status kw_transaction_end(kw_transaction *transaction, kw_status status);
-
-#endif

@@ -1,6 +1,5 @@
 /* Finding the driver, and gaining access to its mailslot and to the port that raises an SMI. */
-#ifndef KW_BACKENDS_SMM_ACCESS_H
-#define KW_BACKENDS_SMM_ACCESS_H
+#pragma once
 
 #include "backends/smm/mailslot.h"
 #include "core/base/status.h"
@@ -17,5 +16,3 @@ typedef struct kw_smm_access {
 
 /* Thread-safe. Touches neither memory nor the port unless the driver's ACPI table is there. */
 kw_status kw_smm_access_get(const kw_smm_access **access);
-
-#endif

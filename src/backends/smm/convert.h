@@ -1,6 +1,5 @@
 /* Between OpenSSL's keys and requests and the driver's fixed fields. Needs no driver. */
-#ifndef KW_BACKENDS_SMM_CONVERT_H
-#define KW_BACKENDS_SMM_CONVERT_H
+#pragma once
 
 #include "backends/smm/mailslot.h"
 #include "core/crypto/raw_rsa.h"
@@ -21,5 +20,3 @@ kw_status kw_smm_take_result(const EVP_PKEY *public, const kw_key_type *type,
 
 /* The driver's verdict, as ours. */
 kw_status kw_smm_status_of(const kw_smm_message *reply);
-
-#endif

@@ -3,8 +3,7 @@
  * blocks nobody. Access is gained at the first exchange, as root, and survives fork and dropping
  * root.
  */
-#ifndef KW_BACKENDS_SMM_DEVICE_H
-#define KW_BACKENDS_SMM_DEVICE_H
+#pragma once
 
 #include "backends/smm/mailslot.h"
 #include "core/base/status.h"
@@ -18,5 +17,3 @@ kw_status kw_smm_exchange(kw_smm_message *const *messages, size_t count, int tim
 
 /* The driver's own counts since boot. Raises no SMI. */
 kw_status kw_smm_read_counts(uint64_t *interrupts, uint64_t *operations);
-
-#endif

@@ -4,8 +4,7 @@
  * type uint32_t and uint64_t are little-endian, and numbers in byte arrays are big-endian with
  * zeros in front.
  */
-#ifndef KW_BACKENDS_SMM_MAILSLOT_H
-#define KW_BACKENDS_SMM_MAILSLOT_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -120,5 +119,3 @@ typedef struct kw_smm_mailslot {
 _Static_assert(sizeof(kw_smm_table) == 56 && sizeof(kw_smm_key) == 1800 &&
                    KW_SMM_HEAD_SIZE == 1904 && sizeof(kw_smm_mailslot) == 24 + 8 * 34672,
                "the layout is an interface, and has no padding");
-
-#endif

@@ -1,6 +1,5 @@
 /* Between OpenSSL's keys and the TPM's public and sensitive areas. Needs no TPM. */
-#ifndef KW_BACKENDS_TPM_AREA_H
-#define KW_BACKENDS_TPM_AREA_H
+#pragma once
 
 #include "core/crypto/key_type.h"
 
@@ -37,5 +36,3 @@ bool kw_tpm_area_is_like_our_parent(const TPMT_PUBLIC *area);
 
 /* The caller frees `*public`. */
 kw_status kw_tpm_area_to_public(const TPMT_PUBLIC *area, EVP_PKEY **public);
-
-#endif

@@ -1,6 +1,5 @@
 /* New keys. The TPM wraps a key as it makes it, so each of these gives a key file with one slot. */
-#ifndef KW_BACKENDS_TPM_CREATE_H
-#define KW_BACKENDS_TPM_CREATE_H
+#pragma once
 
 #include "backends/backend.h"
 #include "backends/tpm/run.h"
@@ -11,5 +10,3 @@ kw_status kw_tpm_generate(kw_tpm *tpm, const kw_key_spec *spec, const kw_key_ter
 kw_status kw_tpm_import(kw_tpm *tpm, kw_span pkcs8, const kw_key_terms *terms, kw_keyfile **file);
 kw_status kw_tpm_import_tss2(kw_tpm *tpm, kw_span der, const kw_key_terms *terms,
                              kw_keyfile **file);
-
-#endif

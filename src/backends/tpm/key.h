@@ -1,6 +1,5 @@
 /* A key under a TPM's parent, and getting it into the TPM. Use one only within a task. */
-#ifndef KW_BACKENDS_TPM_KEY_H
-#define KW_BACKENDS_TPM_KEY_H
+#pragma once
 
 #include "backends/tpm/parent.h"
 #include "core/crypto/raw_rsa.h"
@@ -33,5 +32,3 @@ kw_status kw_tpm_key_satisfy_pcrs(kw_tpm *tpm, const kw_tpm_key *key, ESYS_TR *s
 
 /* Makes sure that there is a secure session, with the TPM that holds this key. */
 kw_status kw_tpm_key_secure(kw_tpm *tpm, kw_tpm_key *key);
-
-#endif

@@ -3,8 +3,7 @@
  * seconds, so the sign of a leftover is that its handle is never seen free. A mistake spreads: the
  * victim starts afresh, but first may flush whatever has taken its handles since.
  */
-#ifndef KW_BACKENDS_TPM_LEFTOVERS_H
-#define KW_BACKENDS_TPM_LEFTOVERS_H
+#pragma once
 
 #include "backends/tpm/link.h"
 
@@ -22,5 +21,3 @@ typedef struct kw_tpm_watch {
  * marks.
  */
 void kw_tpm_reclaim(kw_tpm_link *link, kw_tpm_watch *watch, int patience_ms);
-
-#endif

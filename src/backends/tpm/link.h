@@ -1,6 +1,5 @@
 /* The connection to one TPM, and what we have loaded into it. Only for use in a task (run.h). */
-#ifndef KW_BACKENDS_TPM_LINK_H
-#define KW_BACKENDS_TPM_LINK_H
+#pragma once
 
 #include "core/keyfile/holder.h"
 
@@ -76,5 +75,3 @@ kw_status kw_tpm_check_tries_left(kw_tpm_link *link);
 
 /* Wipes the latest reply, which tpm2-tss has decrypted in its own buffer. */
 void kw_tpm_link_wipe_reply(kw_tpm_link *link);
-
-#endif

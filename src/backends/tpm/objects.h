@@ -1,6 +1,5 @@
 /* Managing the TPM's few places for objects. */
-#ifndef KW_BACKENDS_TPM_OBJECTS_H
-#define KW_BACKENDS_TPM_OBJECTS_H
+#pragma once
 
 #include "backends/tpm/link.h"
 
@@ -16,5 +15,3 @@ kw_status kw_tpm_object_adopt(kw_tpm_link *link, kw_tpm_object *object, ESYS_TR 
 /* Both leave alone a handle that has come to name something else. The saved context stays. */
 void kw_tpm_object_unload(kw_tpm_link *link, kw_tpm_object *object);
 void kw_tpm_unload_all(kw_tpm_link *link);
-
-#endif

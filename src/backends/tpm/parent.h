@@ -1,6 +1,5 @@
 /* The storage key that our keys are wrapped under. It is the holder that a slot names. */
-#ifndef KW_BACKENDS_TPM_PARENT_H
-#define KW_BACKENDS_TPM_PARENT_H
+#pragma once
 
 #include "backends/tpm/run.h"
 
@@ -24,5 +23,3 @@ kw_status kw_tpm_parent_check(kw_tpm *tpm, const kw_tpm_parent *parent, TSS2_RC 
 
 /* An id of the chip that survives clearing it. `*size` is 0 if the TPM will not tell. */
 kw_status kw_tpm_identify(kw_tpm_link *link, uint8_t id[KW_TPM_ID_SIZE], size_t *size);
-
-#endif

@@ -2,8 +2,7 @@
  * One TPM, shared among threads that take turns. A task has it alone, and is run again from a clean
  * start if the TPM was full or busy, or has restarted.
  */
-#ifndef KW_BACKENDS_TPM_RUN_H
-#define KW_BACKENDS_TPM_RUN_H
+#pragma once
 
 #include "backends/tpm/link.h"
 #include "core/config/settings.h"
@@ -39,5 +38,3 @@ kw_status kw_tpm_run(kw_tpm *tpm, kw_tpm_task *task, void *argument);
 
 /* Unloads an object and frees its saved context. Waits for the lock, however long. */
 void kw_tpm_discard(kw_tpm *tpm, kw_tpm_object *object);
-
-#endif

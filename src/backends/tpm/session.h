@@ -1,6 +1,5 @@
 /* Sessions: one that encrypts what crosses the bus, and a brief one for a policy or a password. */
-#ifndef KW_BACKENDS_TPM_SESSION_H
-#define KW_BACKENDS_TPM_SESSION_H
+#pragma once
 
 #include "backends/tpm/link.h"
 
@@ -22,5 +21,3 @@ kw_status kw_tpm_session_start_pcrs(kw_tpm_link *link, const char *pcrs, kw_span
 kw_status kw_tpm_check_pcrs_exist(kw_tpm_link *link, const char *pcrs);
 
 void kw_tpm_session_end(kw_tpm_link *link, ESYS_TR *session);
-
-#endif

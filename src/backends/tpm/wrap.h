@@ -1,6 +1,5 @@
 /* The "inner wrapper" in which TPM2_Import takes a key (TPM 2.0 Part 1, "Duplication"). */
-#ifndef KW_BACKENDS_TPM_WRAP_H
-#define KW_BACKENDS_TPM_WRAP_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -11,5 +10,3 @@ extern const TPMT_SYM_DEF_OBJECT kw_tpm_wrap_cipher;
 /* Encrypts `sensitive` under a new random `key`, which the caller wipes. */
 kw_status kw_tpm_wrap(const TPMT_PUBLIC *public, const TPM2B_SENSITIVE *sensitive, TPM2B_DATA *key,
                       TPM2B_PRIVATE *wrapped);
-
-#endif

@@ -1,6 +1,5 @@
 /* Byte strings: a borrowed view, and an owned buffer that wipes itself. */
-#ifndef KW_CORE_BASE_BYTES_H
-#define KW_CORE_BASE_BYTES_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -52,5 +51,3 @@ kw_span kw_buffer_span(const kw_buffer *buffer);
 /* Wipes the contents and keeps the memory. */
 void kw_buffer_clear(kw_buffer *buffer);
 void kw_buffer_free(kw_buffer *buffer);
-
-#endif

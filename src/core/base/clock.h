@@ -1,5 +1,4 @@
-#ifndef KW_CORE_BASE_CLOCK_H
-#define KW_CORE_BASE_CLOCK_H
+#pragma once
 
 #include <stdint.h>
 #include <time.h>
@@ -18,5 +17,3 @@ static inline int64_t kw_clock_now(void)
 {
     return kw_clock_nanoseconds() / 1000000;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A snapshot of keyd's counters. */
-#ifndef KW_CORE_BASE_COUNTERS_H
-#define KW_CORE_BASE_COUNTERS_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -18,5 +17,3 @@ typedef struct kw_counters {
     kw_counter items[KW_COUNTER_LIMIT];
     size_t count;
 } kw_counters;
-
-#endif

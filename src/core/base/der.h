@@ -1,6 +1,5 @@
 /* The few DER elements that the stored formats use, on libcrypto's tag and length codec. */
-#ifndef KW_CORE_BASE_DER_H
-#define KW_CORE_BASE_DER_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -34,5 +33,3 @@ size_t kw_der_announced_size(kw_span prefix);
 
 kw_status kw_der_read_format(const kw_der_format *format, kw_span der, kw_span *fields);
 void kw_der_write_format_header(const kw_der_format *format, kw_buffer *contents);
-
-#endif

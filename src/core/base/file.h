@@ -1,6 +1,5 @@
 /* Reading the small files that hold keys and roots. */
-#ifndef KW_CORE_BASE_FILE_H
-#define KW_CORE_BASE_FILE_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -8,5 +7,3 @@
 
 /* Refuses more than KW_FILE_LIMIT bytes. Errors name the path. Leaves no copy in stdio buffers. */
 kw_status kw_file_read(const char *path, kw_buffer *contents);
-
-#endif

@@ -1,6 +1,5 @@
 /* The failure log. Safe across threads and fork; holds no descriptor and raises no signal. */
-#ifndef KW_CORE_BASE_LOG_H
-#define KW_CORE_BASE_LOG_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdint.h>
@@ -20,5 +19,3 @@ typedef struct kw_log {
  * written says how many were left out.
  */
 void kw_log_write(kw_log *log, const char *message);
-
-#endif

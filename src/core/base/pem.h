@@ -1,6 +1,5 @@
 /* PEM armour, with errors that tell a cut file from a foreign one. */
-#ifndef KW_CORE_BASE_PEM_H
-#define KW_CORE_BASE_PEM_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -12,5 +11,3 @@ bool kw_pem_find(kw_span text, const char *label, kw_span *block);
 
 kw_status kw_pem_decode(kw_span block, const char *label, kw_buffer *der);
 kw_status kw_pem_encode(kw_span der, const char *label, kw_buffer *text);
-
-#endif

@@ -1,6 +1,5 @@
 /* The one result type, and the message that goes with a failure. */
-#ifndef KW_CORE_BASE_STATUS_H
-#define KW_CORE_BASE_STATUS_H
+#pragma once
 
 /* The numbers are part of the keyd protocol: add new ones, and never reuse one. */
 typedef enum [[nodiscard]] kw_status{
@@ -68,5 +67,3 @@ void kw_error_append_crypto(void);
 
 /* Whatever said where it happened until now becomes part of the cause. */
 void kw_error_name_backend(const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* System users and groups. Thread-safe. */
-#ifndef KW_CORE_BASE_USER_H
-#define KW_CORE_BASE_USER_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -14,5 +13,3 @@ kw_status kw_group_find(const char *name, gid_t *group);
 
 /* The user's name, or the number if it has none. Returns `text`. */
 const char *kw_user_name(uid_t user, char text[KW_USER_TEXT_SIZE]);
-
-#endif

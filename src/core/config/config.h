@@ -1,6 +1,5 @@
 /* Config files, for keyd and the command. The provider gets its settings from OpenSSL instead. */
-#ifndef KW_CORE_CONFIG_H
-#define KW_CORE_CONFIG_H
+#pragma once
 
 #include "core/config/settings.h"
 
@@ -21,5 +20,3 @@ bool kw_config_is_read_by_openssl(const char *name);
 /* Both refuse an unknown setting. The caller frees `settings`, also after a failure. */
 kw_status kw_config_read_provider(const char *path, kw_settings *settings);
 kw_status kw_config_read_keyd(const char *path, kw_settings *settings);
-
-#endif

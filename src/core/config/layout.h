@@ -1,6 +1,5 @@
 /* Where Keyward's programs are, so that a moved installation or a build tree works too. */
-#ifndef KW_CORE_CONFIG_LAYOUT_H
-#define KW_CORE_CONFIG_LAYOUT_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -14,5 +13,3 @@ typedef struct kw_layout {
 } kw_layout;
 
 kw_status kw_layout_find(kw_layout *layout);
-
-#endif

@@ -1,6 +1,5 @@
 /* The settings of the provider and of keyd. docs/reference/settings.md describes each. */
-#ifndef KW_CORE_CONFIG_SETTINGS_H
-#define KW_CORE_CONFIG_SETTINGS_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -65,5 +64,3 @@ kw_status kw_settings_get_number(const kw_settings *settings, kw_setting setting
 kw_status kw_settings_get_timeout(const kw_settings *settings, int *milliseconds);
 
 void kw_settings_free(kw_settings *settings);
-
-#endif

@@ -1,6 +1,5 @@
 /* Keyward's own libcrypto context. Thread-safe. */
-#ifndef KW_CORE_CRYPTO_CONTEXT_H
-#define KW_CORE_CRYPTO_CONTEXT_H
+#pragma once
 
 #include "core/base/status.h"
 
@@ -18,5 +17,3 @@ kw_status kw_crypto_start(void);
 void kw_crypto_stop(void);
 OSSL_LIB_CTX *kw_crypto_context(void);
 OSSL_PROVIDER *kw_crypto_provider(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Ordinary keys to and from DER, within Keyward's own context. Thread-safe. */
-#ifndef KW_CORE_CRYPTO_ENCODING_H
-#define KW_CORE_CRYPTO_ENCODING_H
+#pragma once
 
 #include "core/base/bytes.h"
 #include "core/crypto/context.h"
@@ -11,5 +10,3 @@ kw_status kw_crypto_encode_public(const EVP_PKEY *key, kw_buffer *der);
 /* Only for a key from a slot that has opened. Any other goes through core/crypto/import.h. */
 kw_status kw_crypto_decode_private(kw_span der, EVP_PKEY **key);
 kw_status kw_crypto_encode_private(const EVP_PKEY *key, kw_buffer *der);
-
-#endif

@@ -2,8 +2,7 @@
  * Private keys from outside. Their numbers can be chosen to keep a processor busy for days, so each
  * is bounded before anything computes with it. Thread-safe. The caller frees `*key`.
  */
-#ifndef KW_CORE_CRYPTO_IMPORT_H
-#define KW_CORE_CRYPTO_IMPORT_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -20,5 +19,3 @@ kw_status kw_import_decode_traditional(kw_span der, EVP_PKEY **key);
  * Afterwards it encodes in the form that key files store.
  */
 kw_status kw_import_accept(EVP_PKEY *key);
-
-#endif

@@ -1,6 +1,5 @@
 /* The kinds of key that Keyward can hold, as rows of one table. */
-#ifndef KW_CORE_CRYPTO_KEY_TYPE_H
-#define KW_CORE_CRYPTO_KEY_TYPE_H
+#pragma once
 
 #include "core/base/bytes.h"
 #include "core/crypto/request.h"
@@ -52,5 +51,3 @@ kw_status kw_key_spec_of(const EVP_PKEY *key, kw_key_spec *spec);
 kw_status kw_key_spec_check(const kw_key_spec *spec);
 /* Makes an ordinary key in this process. */
 kw_status kw_key_spec_generate(const kw_key_spec *spec, EVP_PKEY **key);
-
-#endif

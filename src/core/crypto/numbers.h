@@ -1,6 +1,5 @@
 /* Between OpenSSL's keys and signatures and the big-endian numbers that hardware holders use. */
-#ifndef KW_CORE_CRYPTO_NUMBERS_H
-#define KW_CORE_CRYPTO_NUMBERS_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -24,5 +23,3 @@ kw_status kw_numbers_to_peer(const EVP_PKEY *own, kw_span point, EVP_PKEY **peer
 /* Validates a peer's point in the group of `own`, and writes its two coordinates. */
 kw_status kw_numbers_of_peer(const EVP_PKEY *own, kw_span point, uint8_t *x, uint8_t *y,
                              size_t size);
-
-#endif

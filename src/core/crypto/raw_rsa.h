@@ -1,6 +1,5 @@
 /* Every RSA padding, for holders that offer only the raw private operation. Thread-safe. */
-#ifndef KW_CORE_CRYPTO_RAW_RSA_H
-#define KW_CORE_CRYPTO_RAW_RSA_H
+#pragma once
 
 #include "core/crypto/software.h"
 
@@ -32,5 +31,3 @@ bool kw_raw_rsa_is_signature(EVP_PKEY *public, const kw_rsa_block *input,
 /* Turns the raw operation's result into the request's. */
 kw_status kw_raw_rsa_finish(const EVP_PKEY *public, const kw_request *request,
                             const kw_rsa_block *raw, kw_buffer *result);
-
-#endif

@@ -1,6 +1,5 @@
 /* A private-key operation, in terms that every backend and the protocol share. */
-#ifndef KW_CORE_CRYPTO_REQUEST_H
-#define KW_CORE_CRYPTO_REQUEST_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -69,5 +68,3 @@ kw_status kw_padding_parse(const char *name, kw_padding *padding);
 /* To and from OpenSSL's RSA_*_PADDING. */
 int kw_padding_to_openssl(kw_padding padding);
 kw_status kw_padding_from_openssl(int mode, kw_padding *padding);
-
-#endif

@@ -1,6 +1,5 @@
 /* Private-key operations on an ordinary key, by OpenSSL's default provider. */
-#ifndef KW_CORE_CRYPTO_SOFTWARE_H
-#define KW_CORE_CRYPTO_SOFTWARE_H
+#pragma once
 
 #include "core/crypto/key_type.h"
 
@@ -15,5 +14,3 @@ bool kw_software_can_reject_implicitly(void);
 
 kw_status kw_software_operate(EVP_PKEY *key, const kw_key_type *type, kw_prepared *_Atomic *spare,
                               const kw_request *request, kw_buffer *result);
-
-#endif

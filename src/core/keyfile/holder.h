@@ -1,6 +1,5 @@
 /* A holder is whatever can open a slot. A slot is a private key sealed to one holder. */
-#ifndef KW_CORE_KEYFILE_HOLDER_H
-#define KW_CORE_KEYFILE_HOLDER_H
+#pragma once
 
 #include "core/base/bytes.h"
 
@@ -43,5 +42,3 @@ const char *kw_holder_name(const kw_holder *holder);
 
 /* Such as "keyd root 9f86d081...", with the whole id. Returns `text`. */
 const char *kw_holder_text(const kw_holder *holder, char text[KW_HOLDER_TEXT_SIZE]);
-
-#endif

@@ -1,6 +1,5 @@
 /* The key file: a public key, a policy and slots. docs/reference/formats.md specifies it. */
-#ifndef KW_CORE_KEYFILE_H
-#define KW_CORE_KEYFILE_H
+#pragma once
 
 #include "core/crypto/key_type.h"
 #include "core/keyfile/holder.h"
@@ -56,5 +55,3 @@ void kw_keyfile_associated_data(const kw_holder *holder, kw_span public_key, kw_
 /* The SHA-256 of those bytes, followed by `more`. */
 kw_status kw_keyfile_hash_associated_data(const kw_holder *holder, kw_span public_key,
                                           kw_span policy, kw_span more, uint8_t hash[32]);
-
-#endif

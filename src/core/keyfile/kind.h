@@ -1,6 +1,5 @@
 /* All that the command and keyd know of each kind of holder. Every build has every row. */
-#ifndef KW_CORE_KEYFILE_KIND_H
-#define KW_CORE_KEYFILE_KIND_H
+#pragma once
 
 #include "core/keyfile/tpm_slot.h"
 
@@ -61,5 +60,3 @@ const kw_role *kw_role_of(const kw_holder *holder);
 const kw_kind *kw_kind_of_backend(const char *backend);
 
 kw_route kw_route_of(const char *backend);
-
-#endif

@@ -1,7 +1,6 @@
 /* A key's policy: who may use it, and for what. docs/reference/formats.md specifies the encoding.
  */
-#ifndef KW_CORE_KEYFILE_POLICY_H
-#define KW_CORE_KEYFILE_POLICY_H
+#pragma once
 
 #include "core/crypto/request.h"
 
@@ -28,5 +27,3 @@ kw_status kw_policy_write(const char *const *users, size_t user_count, const cha
 /* Also refuses the RSA requests by which one of signing and decrypting could do the other's work.
  */
 kw_status kw_policy_check_request(unsigned operations, const kw_request *request);
-
-#endif

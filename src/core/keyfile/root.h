@@ -1,7 +1,6 @@
 /* A root secret, its file, and sealing private keys to it. docs/reference/formats.md specifies
  * both. */
-#ifndef KW_CORE_KEYFILE_ROOT_H
-#define KW_CORE_KEYFILE_ROOT_H
+#pragma once
 
 #include "core/keyfile/keyfile.h"
 
@@ -26,5 +25,3 @@ kw_status kw_root_seal(const kw_root *root, kw_span private_key, kw_span public_
 
 /* Opens this root's slot and appends the private key, as PKCS#8. */
 kw_status kw_root_unseal(const kw_root *root, const kw_keyfile *file, kw_buffer *private_key);
-
-#endif

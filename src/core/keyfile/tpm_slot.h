@@ -1,6 +1,5 @@
 /* The blob of a `tpm` slot. It needs no TPM library. docs/reference/formats.md specifies it. */
-#ifndef KW_CORE_KEYFILE_TPM_SLOT_H
-#define KW_CORE_KEYFILE_TPM_SLOT_H
+#pragma once
 
 #include "core/keyfile/keyfile.h"
 
@@ -23,5 +22,3 @@ kw_status kw_tpm_slot_read(const kw_keyfile *file, const kw_slot *slot, kw_tpm_s
 /* Gives a key file with this one slot. */
 kw_status kw_tpm_slot_write(const kw_tpm_slot *contents, const kw_holder *holder,
                             kw_span public_key, kw_span policy, kw_keyfile **file);
-
-#endif

@@ -1,6 +1,5 @@
 /* The `TSS2 PRIVATE KEY` files of tpm2-openssl (draft-bottomley-tpm2-keys), for loadable keys. */
-#ifndef KW_CORE_KEYFILE_TSS2_H
-#define KW_CORE_KEYFILE_TSS2_H
+#pragma once
 
 #include "core/keyfile/tpm_slot.h"
 
@@ -13,5 +12,3 @@ kw_status kw_tss2_read(kw_span der, kw_tpm_slot *contents);
 
 /* Appends DER for a key that has no password. */
 kw_status kw_tss2_write(const kw_tpm_slot *contents, kw_buffer *der);
-
-#endif

@@ -2,8 +2,7 @@
  * What the driver can do with each type of key, on BearSSL and libsodium. Every result is verified
  * or computed twice: one wrong result, from a flipped bit, can give the whole key away.
  */
-#ifndef KW_SMM_ALGORITHMS_H
-#define KW_SMM_ALGORITHMS_H
+#pragma once
 
 #include "backends/smm/mailslot.h"
 
@@ -31,5 +30,3 @@ typedef struct kw_smm_algorithm {
 
 /* NULL for a number that is no kw_smm_type. */
 const kw_smm_algorithm *kw_smm_algorithm_of(uint32_t type);
-
-#endif

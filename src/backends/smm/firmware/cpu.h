@@ -1,6 +1,5 @@
 /* What the driver needs of the processor. */
-#ifndef KW_SMM_CPU_H
-#define KW_SMM_CPU_H
+#pragma once
 
 /* Applies the image's own relocations. Nothing that holds an address works until it has run. */
 void kw_cpu_relocate(void);
@@ -10,5 +9,3 @@ void kw_cpu_relocate(void);
  * Anything that calls BearSSL or libsodium must run this way.
  */
 void kw_cpu_run(void (*function)(void));
-
-#endif

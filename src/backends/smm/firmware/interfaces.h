@@ -1,6 +1,5 @@
 /* The parts of the PI and TCG specifications that gnu-efi's headers lack, as far as we use them. */
-#ifndef KW_SMM_INTERFACES_H
-#define KW_SMM_INTERFACES_H
+#pragma once
 
 #include <efi.h>
 
@@ -65,5 +64,3 @@ typedef struct tcg2_protocol {
     EFI_STATUS(EFIAPI *submit)
     (struct tcg2_protocol *, UINT32, UINT8 *command, UINT32, UINT8 *reply);
 } tcg2_protocol;
-
-#endif

@@ -1,6 +1,5 @@
 /* What every part of the driver may use, and what it needs from the program around it. */
-#ifndef KW_SMM_PLATFORM_H
-#define KW_SMM_PLATFORM_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -17,5 +16,3 @@ static inline void kw_smm_wipe(void *bytes, size_t size)
     memset(bytes, 0, size);
     __asm__ volatile("" : : "r"(bytes) : "memory");
 }
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef KW_SMM_TPM_ROOT_H
-#define KW_SMM_TPM_ROOT_H
+#pragma once
 
 #include "interfaces.h"
 #include "platform.h"
@@ -9,5 +8,3 @@
  * TPM2_Clear. The firmware must lock that hierarchy afterwards, before it runs any outside code.
  */
 bool kw_tpm_root_derive(tcg2_protocol *tpm, uint8_t root[KW_SMM_ROOT_SIZE]);
-
-#endif

@@ -1,6 +1,5 @@
 /* The driver's secrets: the roots, random numbers, sealing, and keys that were used lately. */
-#ifndef KW_SMM_VAULT_H
-#define KW_SMM_VAULT_H
+#pragma once
 
 #include "backends/smm/mailslot.h"
 #include "platform.h"
@@ -19,5 +18,3 @@ kw_smm_status kw_vault_open(const kw_smm_message *message, kw_smm_key *key);
 /* Whether `key` is still what the blob holds. If not, the cache is emptied: it may be the source.
  */
 bool kw_vault_confirm(const kw_smm_message *message, const kw_smm_key *key);
-
-#endif
