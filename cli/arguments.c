@@ -11,13 +11,16 @@ typedef enum form {
 static const struct {
     const char *name;
     form form;
+    const char *has_value_in; /* a command in which this flag takes a value */
 } options[KW_OPTION_COUNT] = {
     [KW_OPTION_ADD] = {"add", FORM_LIST},
     [KW_OPTION_ALLOW] = {"allow", FORM_LIST},
     [KW_OPTION_BACKEND] = {"backend", FORM_VALUE},
     [KW_OPTION_CERT] = {"cert", FORM_VALUE},
+    [KW_OPTION_CERTBOT] = {"certbot", FORM_FLAG},
     [KW_OPTION_CONFIG] = {"config", FORM_VALUE},
     [KW_OPTION_DROP] = {"drop", FORM_LIST},
+    [KW_OPTION_DRY_RUN] = {"dry-run", FORM_FLAG},
     [KW_OPTION_FOR] = {"for", FORM_LIST},
     [KW_OPTION_FORCE] = {"force", FORM_FLAG},
     [KW_OPTION_HELP] = {"help", FORM_FLAG},
@@ -25,19 +28,26 @@ static const struct {
     [KW_OPTION_INCLUDE] = {"include", FORM_VALUE},
     [KW_OPTION_JSON] = {"json", FORM_FLAG},
     [KW_OPTION_KEYD_USER] = {"keyd-user", FORM_VALUE},
+    [KW_OPTION_NO_RECOVERY] = {"no-recovery", FORM_FLAG},
+    [KW_OPTION_NO_START] = {"no-start", FORM_FLAG},
     [KW_OPTION_OUT] = {"out", FORM_VALUE},
     [KW_OPTION_PASSIN] = {"passin", FORM_VALUE},
+    [KW_OPTION_PASSOUT] = {"passout", FORM_VALUE},
     [KW_OPTION_PCRS] = {"pcrs", FORM_VALUE},
     [KW_OPTION_PROMETHEUS] = {"prometheus", FORM_FLAG},
+    [KW_OPTION_PUBLIC] = {"public", FORM_FLAG, "genroot"},
+    [KW_OPTION_RECOVERY] = {"recovery", FORM_VALUE},
     [KW_OPTION_ROLE] = {"role", FORM_VALUE},
     [KW_OPTION_ROOT] = {"root", FORM_VALUE},
+    [KW_OPTION_SERVICE] = {"service", FORM_VALUE},
+    [KW_OPTION_SYSTEM] = {"system", FORM_VALUE},
     [KW_OPTION_TCTI] = {"tcti", FORM_VALUE},
     [KW_OPTION_TYPE] = {"type", FORM_VALUE},
+    [KW_OPTION_USAGE] = {"usage", FORM_LIST},
     [KW_OPTION_USER] = {"user", FORM_VALUE},
+    [KW_OPTION_USERS] = {"users", FORM_LIST},
     [KW_OPTION_VERSION] = {"version", FORM_FLAG},
     [KW_OPTION_VOLATILE] = {"volatile", FORM_FLAG},
-    [KW_OPTION_USAGE] = {"usage", FORM_LIST},
-    [KW_OPTION_USERS] = {"users", FORM_LIST},
 };
 
 const char *kw_option_name(kw_option option)
@@ -85,8 +95,11 @@ static kw_status take_option(char **argv, int *index, kw_arguments *arguments)
         return status;
 
     const char *name = options[option].name;
+    const char *exception = options[option].has_value_in;
     arguments->given |= KW_OPTION_BIT(option);
-    if (options[option].form == FORM_FLAG)
+    if (options[option].form == FORM_FLAG &&
+        (exception == NULL || arguments->command == NULL ||
+         strcmp(exception, arguments->command) != 0))
         return value == NULL ? KW_OK : kw_fail(KW_ERROR_INVALID, "--%s takes no value", name);
 
     const char *next = argv[*index + 1];
@@ -102,15 +115,16 @@ static kw_status take_option(char **argv, int *index, kw_arguments *arguments)
     return KW_OK;
 }
 
-static kw_status take_word(const char *word, kw_arguments *arguments)
+/* Operands take the places of words that were already read. */
+static void take_word(char **argv, int index, kw_arguments *arguments)
 {
-    if (arguments->command == NULL)
-        arguments->command = word;
-    else if (arguments->operand == NULL)
-        arguments->operand = word;
-    else
-        return kw_fail(KW_ERROR_INVALID, "too many arguments");
-    return KW_OK;
+    if (arguments->command == NULL) {
+        arguments->command = argv[index];
+        return;
+    }
+    argv[++arguments->operand_count] = argv[index];
+    arguments->operands = argv + 1;
+    arguments->operand = argv[1];
 }
 
 kw_status kw_arguments_parse(int argc, char **argv, kw_arguments *arguments)
@@ -120,7 +134,7 @@ kw_status kw_arguments_parse(int argc, char **argv, kw_arguments *arguments)
 
     for (int i = 1; i < argc && status == KW_OK; i++) {
         if (options_ended || argv[i][0] != '-')
-            status = take_word(argv[i], arguments);
+            take_word(argv, i, arguments);
         else if (strcmp(argv[i], "--") == 0)
             options_ended = true;
         else

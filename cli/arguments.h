@@ -8,8 +8,10 @@ typedef enum kw_option {
     KW_OPTION_ALLOW,
     KW_OPTION_BACKEND,
     KW_OPTION_CERT,
+    KW_OPTION_CERTBOT,
     KW_OPTION_CONFIG,
     KW_OPTION_DROP,
+    KW_OPTION_DRY_RUN,
     KW_OPTION_FOR,
     KW_OPTION_FORCE,
     KW_OPTION_HELP,
@@ -17,23 +19,33 @@ typedef enum kw_option {
     KW_OPTION_INCLUDE,
     KW_OPTION_JSON,
     KW_OPTION_KEYD_USER,
+    KW_OPTION_NO_RECOVERY,
+    KW_OPTION_NO_START,
     KW_OPTION_OUT,
     KW_OPTION_PASSIN,
+    KW_OPTION_PASSOUT,
     KW_OPTION_PCRS,
     KW_OPTION_PROMETHEUS,
+    KW_OPTION_PUBLIC,
+    KW_OPTION_RECOVERY,
     KW_OPTION_ROLE,
     KW_OPTION_ROOT,
+    KW_OPTION_SERVICE,
+    KW_OPTION_SYSTEM,
     KW_OPTION_TCTI,
     KW_OPTION_TYPE,
+    KW_OPTION_USAGE,
     KW_OPTION_USER,
+    KW_OPTION_USERS,
     KW_OPTION_VERSION,
     KW_OPTION_VOLATILE,
-    KW_OPTION_USAGE,
-    KW_OPTION_USERS,
     KW_OPTION_COUNT,
 } kw_option;
 
-#define KW_OPTION_BIT(option) (1U << (option))
+typedef uint64_t kw_options; /* a bit for each kw_option */
+_Static_assert(KW_OPTION_COUNT <= 64, "kw_options has no bit left");
+
+#define KW_OPTION_BIT(option) ((kw_options)1 << (option))
 #define KW_LIST_LIMIT 64
 
 /* The values of an option that may be repeated or separated by commas. */
@@ -45,13 +57,18 @@ typedef struct kw_list {
 /* Starts as {0}. The strings point into argv. */
 typedef struct kw_arguments {
     const char *command;
-    const char *operand;
-    unsigned given; /* a bit for each kw_option */
+    const char *operand; /* the first of `operands`, or NULL */
+    char *const *operands;
+    size_t operand_count;
+    kw_options given;
     const char *values[KW_OPTION_COUNT];
     kw_list lists[KW_OPTION_COUNT];
 } kw_arguments;
 
-/* Splits lists within argv. After a failure `command` is set if it came before the mistake. */
+/*
+ * Splits lists within argv, and gathers the operands at its front. After a failure `command` is set
+ * if it came before the mistake.
+ */
 kw_status kw_arguments_parse(int argc, char **argv, kw_arguments *arguments);
 
 bool kw_arguments_has(const kw_arguments *arguments, kw_option option);

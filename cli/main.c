@@ -50,7 +50,7 @@ static const kw_command *find_command(const char *name)
 
 static kw_status check_usage(const kw_command *command, const kw_arguments *arguments)
 {
-    unsigned accepted = command->required | command->optional | KW_OPTION_BIT(KW_OPTION_CONFIG);
+    kw_options accepted = command->required | command->optional | KW_OPTION_BIT(KW_OPTION_CONFIG);
 
     for (kw_option option = 0; option < KW_OPTION_COUNT; option++) {
         if (arguments->given & ~accepted & KW_OPTION_BIT(option))
@@ -61,6 +61,8 @@ static kw_status check_usage(const kw_command *command, const kw_arguments *argu
         if (command->required & ~arguments->given & KW_OPTION_BIT(option))
             return kw_fail(KW_ERROR_INVALID, "--%s is required", kw_option_name(option));
     }
+    if (arguments->operand_count > 1 && !command->operand_repeats)
+        return kw_fail(KW_ERROR_INVALID, "too many arguments");
     if (command->operand == NULL && arguments->operand != NULL)
         return kw_fail(KW_ERROR_INVALID, "unexpected argument \"%s\"", arguments->operand);
     if (command->operand != NULL &&

@@ -10,11 +10,12 @@ typedef struct kw_command {
     const char *summary;
     const char *synopsis;
     const char *help;
-    const char *operand; /* the name of its one operand, or NULL if it takes none */
+    const char *operand; /* the name of its operand, or NULL if it takes none */
     bool operand_is_optional;
-    /* Bits of kw_option. Every command accepts --config, --help and --version. */
-    unsigned required;
-    unsigned optional;
+    bool operand_repeats;
+    /* Every command accepts --config, --help and --version. */
+    kw_options required;
+    kw_options optional;
     /* May be NULL. Looks at nothing but the arguments: a failure is wrong usage. */
     kw_status (*check)(const kw_arguments *arguments);
     kw_status (*run)(const kw_arguments *arguments, kw_invocation *invocation);

@@ -15,6 +15,7 @@ static const struct {
     [KW_SETTING_BACKEND] = {"backend", ALL, NULL},
     [KW_SETTING_ROOT] = {"root", BOTH | KW_READER_RELOAD, NULL},
     [KW_SETTING_OLD_ROOT] = {"old_root", BOTH | KW_READER_RELOAD, NULL},
+    [KW_SETTING_RECOVERY] = {"recovery", KW_READER_PROVIDER, NULL},
     [KW_SETTING_SOCKET] = {"socket", BOTH, "/run/keyward/keyd.sock"},
     [KW_SETTING_KEYD_USER] = {"keyd_user", KW_READER_PROVIDER, NULL},
     [KW_SETTING_TLS_CA] = {"tls_ca", BOTH, NULL},
