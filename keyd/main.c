@@ -86,7 +86,8 @@ static kw_status serve_metrics(kw_service *service)
                            : kw_fail_within(status, "metrics");
 }
 
-static void serve_until_stopped(kw_service *service, const char *config, int listener, int signals)
+static void serve_until_stopped(kw_service *service, const char *config,
+                                const kw_listener *listener, int signals)
 {
     struct signalfd_siginfo caught;
 
@@ -120,12 +121,14 @@ static kw_status serve(kw_service *service, const char *config)
                                 : kw_listener_open(address, &listener);
     if (status != KW_OK)
         return status;
+    if (remote == NULL)
+        kw_listener_add_abstract(address, config, &listener);
     status = serve_metrics(service);
     if (status == KW_OK)
         status = kw_confine(service->settings);
     if (status == KW_OK) {
         fprintf(stderr, "keyd: listening on %s, for keys sealed to %s\n", address, holder);
-        serve_until_stopped(service, config, listener.socket, signals);
+        serve_until_stopped(service, config, &listener, signals);
     }
     kw_metrics_stop_serving();
     kw_listener_close(&listener);

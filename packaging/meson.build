@@ -12,7 +12,11 @@ install_data(
 )
 
 unit_dir = 'lib/systemd/system'
-install_data('systemd/keyward-keyd.socket', install_dir: unit_dir)
+install_data(
+  'systemd/keyward-keyd.socket',
+  'systemd/keyward-keyd-abstract.socket',
+  install_dir: unit_dir,
+)
 configure_file(
   input: 'systemd/keyward-keyd.service.in',
   output: 'keyward-keyd.service',

@@ -6,6 +6,7 @@
 #include "core/keyfile/root.h"
 #include "files/path.h"
 #include "print/print.h"
+#include "protocol/address.h"
 #include "site/config_text.h"
 #include "site/new_root.h"
 
@@ -18,6 +19,7 @@ enum {
     CONFIG_KEY_FILES,
     CONFIG_ALL_KEYS,
     CONFIG_KEYD,
+    CONFIG_ABSTRACT_SOCKET,
     CONFIG_COUNT,
 };
 
@@ -225,6 +227,8 @@ static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
         [CONFIG_KEY_FILES] = {.name = KW_SITE_KEY_FILES_CONFIG, .render = kw_config_text_key_files},
         [CONFIG_ALL_KEYS] = {.name = KW_SITE_ALL_KEYS_CONFIG, .render = kw_config_text_all_keys},
         [CONFIG_KEYD] = {.name = KW_SITE_KEYD_CONFIG, .render = kw_config_text_keyd},
+        [CONFIG_ABSTRACT_SOCKET] = {.name = KW_ABSTRACT_SOCKET_FILE,
+                                    .render = kw_config_text_abstract_socket},
     };
     kw_site site = {0};
 

@@ -150,6 +150,7 @@ static kw_status write_openssl_config(const kw_site *site, const char *heading,
     put_setting(&out, "root", site->inproc_root);
     put(&out, "# For ipc:\n");
     put_setting(&out, "socket", site->socket);
+    put_setting(&out, "abstract_socket", "on");
     if (site->keyd_user != NULL)
         put_setting(&out, "keyd_user", site->keyd_user);
     put(&out, "# For tpm:\n");
@@ -193,5 +194,16 @@ kw_status kw_config_text_keyd(const kw_site *site, kw_buffer *text)
         "# Users and @groups to serve besides root and keyd's own user, with commas between.\n"
         "# nginx's workers connect as their own user, so it must be here.\n");
     put_built_setting(&out, "allow", &allow);
+    return finish(&out);
+}
+
+kw_status kw_config_text_abstract_socket(const kw_site *site, kw_buffer *text)
+{
+    writer out = {.text = text};
+
+    (void)site;
+    put(&out,
+        "# While this file is here, keyd also listens on an abstract socket, so that services\n"
+        "# in chroots reach it. What the file holds does not matter.\n");
     return finish(&out);
 }

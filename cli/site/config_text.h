@@ -6,3 +6,4 @@
 kw_status kw_config_text_key_files(const kw_site *site, kw_buffer *text);
 kw_status kw_config_text_all_keys(const kw_site *site, kw_buffer *text);
 kw_status kw_config_text_keyd(const kw_site *site, kw_buffer *text);
+kw_status kw_config_text_abstract_socket(const kw_site *site, kw_buffer *text);

@@ -5,6 +5,7 @@
 #include "core/base/user.h"
 #include "protocol/address.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
@@ -60,7 +61,35 @@ static kw_status follow_link(struct sockaddr_un *address)
     return status == KW_OK ? check_folder(address) : status;
 }
 
-/* The lock ends with its process, so whoever holds it knows that an existing socket is dead. */
+static int new_socket(int family)
+{
+    return socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+static kw_status check_dead(const struct sockaddr_un *address)
+{
+    int probe = new_socket(AF_UNIX);
+    int error =
+        probe >= 0 && connect(probe, (const struct sockaddr *)address, sizeof(*address)) == 0
+            ? 0
+            : errno;
+
+    if (probe >= 0)
+        close(probe);
+    if (error == ECONNREFUSED)
+        return KW_OK;
+    if (error == 0 || error == EAGAIN)
+        return kw_fail(KW_ERROR_CONFIG,
+                       "another process is already serving %s" KW_FIX
+                       "stop it, or systemd's socket unit, or correct `socket`",
+                       address->sun_path);
+    errno = error;
+    return kw_fail(KW_ERROR_FILE,
+                   "cannot tell whether %s is in use: %m" KW_FIX "remove it if it is not",
+                   address->sun_path);
+}
+
+/* The lock keeps two starting keyds apart. systemd takes none, so the socket is asked as well. */
 static kw_status claim(kw_listener *listener)
 {
     const char *path = listener->address.sun_path;
@@ -81,12 +110,16 @@ static kw_status claim(kw_listener *listener)
     if (!S_ISSOCK(facts.st_mode))
         return kw_fail(KW_ERROR_CONFIG, "%s exists and is not a socket" KW_FIX "correct `socket`",
                        path);
+
+    kw_status status = check_dead(&listener->address);
+    if (status != KW_OK)
+        return status;
     return unlink(path) == 0 ? KW_OK : kw_fail(KW_ERROR_FILE, "cannot replace %s: %m", path);
 }
 
 static kw_status bind_and_listen(kw_listener *listener)
 {
-    listener->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    listener->socket = new_socket(AF_UNIX);
 
     /* Anyone may connect, so that a user outside `allow` can be told why. */
     mode_t previous = umask(0111);
@@ -94,7 +127,8 @@ static kw_status bind_and_listen(kw_listener *listener)
         listener->socket >= 0 && bind(listener->socket, (struct sockaddr *)&listener->address,
                                       sizeof(listener->address)) == 0;
     umask(previous);
-    if (!bound || listen(listener->socket, SOMAXCONN) != 0)
+    if (!bound || lstat(listener->address.sun_path, &listener->made) != 0 ||
+        listen(listener->socket, SOMAXCONN) != 0)
         return kw_fail(KW_ERROR_FILE, "cannot listen on %s: %m", listener->address.sun_path);
     return KW_OK;
 }
@@ -103,6 +137,8 @@ static void close_descriptors(kw_listener *listener)
 {
     if (listener->socket >= 0)
         close(listener->socket);
+    if (listener->second >= 0)
+        close(listener->second);
     if (listener->lock >= 0)
         close(listener->lock);
 }
@@ -111,8 +147,8 @@ kw_status kw_listener_open(const char *path, kw_listener *listener)
 {
     char storage[PATH_SIZE];
 
-    *listener = (kw_listener){.socket = -1, .lock = -1};
-    kw_status status = kw_systemd_take_socket(&listener->socket);
+    *listener = (kw_listener){.socket = -1, .second = -1, .lock = -1};
+    kw_status status = kw_systemd_take_sockets(&listener->socket, &listener->second);
     if (status != KW_OK || listener->socket >= 0)
         return status;
     status = kw_address_unix(path, &listener->address);
@@ -135,18 +171,51 @@ kw_status kw_listener_open(const char *path, kw_listener *listener)
     return status;
 }
 
+static bool asks_for_abstract(const char *config)
+{
+    char storage[PATH_MAX];
+    char path[PATH_MAX + sizeof(KW_ABSTRACT_SOCKET_FILE)];
+
+    snprintf(storage, sizeof(storage), "%s", config);
+    snprintf(path, sizeof(path), "%s/" KW_ABSTRACT_SOCKET_FILE, dirname(storage));
+    return access(path, F_OK) == 0;
+}
+
+void kw_listener_add_abstract(const char *path, const char *config, kw_listener *listener)
+{
+    struct sockaddr_un named;
+    struct sockaddr_un address;
+
+    if (listener->second >= 0 || !asks_for_abstract(config) ||
+        kw_address_unix(path, &named) != KW_OK)
+        return;
+    socklen_t size = kw_address_abstract(&named, &address);
+    int second = new_socket(AF_UNIX);
+    if (second >= 0 && bind(second, (struct sockaddr *)&address, size) == 0 &&
+        listen(second, SOMAXCONN) == 0) {
+        listener->second = second;
+        return;
+    }
+    fprintf(stderr,
+            "keyd: warning: no chroot can reach keyd, since it cannot take the abstract socket "
+            "@%s: %m; end the process that `ss -xlp` shows there, and restart keyd\n",
+            path);
+    if (second >= 0)
+        close(second);
+}
+
 kw_status kw_listener_open_tcp(const char *text, kw_listener *listener)
 {
     struct addrinfo *list = NULL;
     kw_host host;
     kw_status status = kw_address_parse_host(text, &host);
 
-    *listener = (kw_listener){.socket = -1, .lock = -1};
+    *listener = (kw_listener){.socket = -1, .second = -1, .lock = -1};
     if (status == KW_OK)
         status = kw_address_resolve(&host, &list);
     if (status != KW_OK)
         return status;
-    listener->socket = socket(list->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    listener->socket = new_socket(list->ai_family);
     if (listener->socket < 0 ||
         setsockopt(listener->socket, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
         bind(listener->socket, list->ai_addr, list->ai_addrlen) != 0 ||
@@ -160,7 +229,11 @@ kw_status kw_listener_open_tcp(const char *text, kw_listener *listener)
 
 void kw_listener_close(kw_listener *listener)
 {
-    if (listener->lock >= 0)
+    struct stat now;
+
+    /* While our socket is open, no other file can get its inode. */
+    if (listener->lock >= 0 && lstat(listener->address.sun_path, &now) == 0 &&
+        now.st_dev == listener->made.st_dev && now.st_ino == listener->made.st_ino)
         unlink(listener->address.sun_path);
     close_descriptors(listener);
 }

@@ -193,19 +193,28 @@ static void receive_client(kw_service *service, int socket)
     }
 }
 
-void kw_server_run(kw_service *service, int listener, int signals)
+static void accept_client(kw_service *service, int listener, struct pollfd *signals)
+{
+    int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+
+    if (socket >= 0) {
+        receive_client(service, socket);
+    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+        kw_error_set("cannot accept a connection: %m");
+        kw_log_write(&service->log, kw_error_message());
+        poll(signals, 1, ACCEPT_PAUSE_MS);
+    }
+}
+
+void kw_server_run(kw_service *service, const kw_listener *listener, int signals)
 {
     struct pollfd events[] = {{.fd = signals, .events = POLLIN},
-                              {.fd = listener, .events = POLLIN}};
+                              {.fd = listener->socket, .events = POLLIN},
+                              {.fd = listener->second, .events = POLLIN}};
     while (poll(events, KW_COUNT(events), -1) < 0 || events[0].revents == 0) {
-        int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-
-        if (socket >= 0) {
-            receive_client(service, socket);
-        } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
-            kw_error_set("cannot accept a connection: %m");
-            kw_log_write(&service->log, kw_error_message());
-            poll(events, 1, ACCEPT_PAUSE_MS);
+        for (size_t i = 1; i < KW_COUNT(events); i++) {
+            if (events[i].revents != 0)
+                accept_client(service, events[i].fd, events);
         }
     }
 }

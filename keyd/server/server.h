@@ -4,10 +4,11 @@
  */
 #pragma once
 
+#include "server/listener.h"
 #include "server/session.h"
 
 /* Accepts on `listener` until `signals` is readable. */
-void kw_server_run(kw_service *service, int listener, int signals);
+void kw_server_run(kw_service *service, const kw_listener *listener, int signals);
 
 /* Lets requests in progress finish. False if some still run after a few seconds. */
 bool kw_server_drain(void);

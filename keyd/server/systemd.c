@@ -1,6 +1,7 @@
 #include "server/systemd.h"
 
 #include <fcntl.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,23 +19,29 @@ static int option_of(int socket, int name)
                                                                                           : -1;
 }
 
-kw_status kw_systemd_take_socket(int *socket)
+static bool take(int socket)
+{
+    return option_of(socket, SO_DOMAIN) == AF_UNIX && option_of(socket, SO_TYPE) == SOCK_STREAM &&
+           option_of(socket, SO_ACCEPTCONN) == 1 && fcntl(socket, F_SETFD, FD_CLOEXEC) == 0 &&
+           fcntl(socket, F_SETFL, O_NONBLOCK) == 0;
+}
+
+kw_status kw_systemd_take_sockets(int *first, int *second)
 {
     const char *owner = getenv("LISTEN_PID");
     const char *count = getenv("LISTEN_FDS");
 
-    *socket = -1;
+    *first = *second = -1;
     if (owner == NULL || count == NULL || strtol(owner, NULL, 10) != getpid())
         return KW_OK;
-    if (strcmp(count, "1") != 0 || option_of(FIRST_PASSED, SO_DOMAIN) != AF_UNIX ||
-        option_of(FIRST_PASSED, SO_TYPE) != SOCK_STREAM ||
-        option_of(FIRST_PASSED, SO_ACCEPTCONN) != 1 ||
-        fcntl(FIRST_PASSED, F_SETFD, FD_CLOEXEC) != 0 ||
-        fcntl(FIRST_PASSED, F_SETFL, O_NONBLOCK) != 0)
+    bool two = strcmp(count, "2") == 0;
+    if ((!two && strcmp(count, "1") != 0) || !take(FIRST_PASSED) ||
+        (two && !take(FIRST_PASSED + 1)))
         return kw_fail(KW_ERROR_CONFIG,
-                       "socket activation must pass one listening Unix stream socket" KW_FIX
-                       "give the unit one ListenStream path, and Accept=no");
-    *socket = FIRST_PASSED;
+                       "socket activation must pass one or two listening Unix stream sockets" KW_FIX
+                       "give each socket unit one ListenStream, and Accept=no");
+    *first = FIRST_PASSED;
+    *second = two ? FIRST_PASSED + 1 : -1;
     return KW_OK;
 }
 

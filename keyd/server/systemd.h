@@ -3,8 +3,8 @@
 
 #include "core/base/status.h"
 
-/* Sets `*socket` to the listening socket that we were started with, or to -1 if there is none. */
-kw_status kw_systemd_take_socket(int *socket);
+/* Gives the listening sockets that we were started with, and -1 for each that is missing. */
+kw_status kw_systemd_take_sockets(int *first, int *second);
 
 /* Sends a state such as "READY=1", if anyone has asked for it. */
 void kw_systemd_notify(const char *state);

@@ -1,7 +1,31 @@
 #include "client/client.h"
 
+#include "core/base/user.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/*
+ * Dovecot loads its first key inside a chroot, where no user has a name. We run while OpenSSL loads
+ * its config, so we ask no name service: one that uses OpenSSL would wait for us.
+ */
+static void number_keyds_user(kw_settings *settings)
+{
+    const char *name = kw_settings_get(settings, KW_SETTING_KEYD_USER);
+    char number[KW_USER_TEXT_SIZE];
+    uid_t user;
+
+    if (name == NULL || strcmp(kw_settings_get(settings, KW_SETTING_ABSTRACT_SOCKET), "on") != 0 ||
+        !kw_user_find_locally(name, &user))
+        return;
+    snprintf(number, sizeof(number), "%u", user);
+    /* Without memory the name stays, and is looked up later. */
+    (void)kw_settings_set(settings, KW_SETTING_KEYD_USER, number);
+}
+
 void kw_client_init(kw_client *client, kw_settings settings)
 {
+    number_keyds_user(&settings);
     *client = (kw_client){
         .settings = settings,
         .log = {.program = "keyward", .target = kw_settings_get(&settings, KW_SETTING_LOG)},

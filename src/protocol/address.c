@@ -1,6 +1,7 @@
 #include "protocol/address.h"
 
 #include <netinet/tcp.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +27,15 @@ kw_status kw_address_unix(const char *path, struct sockaddr_un *address)
                        sizeof(address->sun_path) - 1, path);
     memcpy(address->sun_path, path, length);
     return KW_OK;
+}
+
+socklen_t kw_address_abstract(const struct sockaddr_un *path, struct sockaddr_un *abstract)
+{
+    size_t length = strlen(path->sun_path);
+
+    *abstract = (struct sockaddr_un){.sun_family = AF_UNIX};
+    memcpy(abstract->sun_path + 1, path->sun_path, length);
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
 }
 
 kw_status kw_address_parse_host(const char *text, kw_host *host)

@@ -7,6 +7,12 @@
 #include <stdbool.h>
 #include <sys/un.h>
 
+/*
+ * If a file of this name lies beside keyd's config, keyd also listens on the abstract socket. It is
+ * no setting, since systemd must see it too, and a released keyd refuses an unknown setting.
+ */
+#define KW_ABSTRACT_SOCKET_FILE "abstract-socket"
+
 typedef struct kw_host {
     char name[256]; /* an IPv6 address is without its brackets */
     char port[8];
@@ -16,6 +22,8 @@ typedef struct kw_host {
 const char *kw_address_remote(const char *setting);
 
 kw_status kw_address_unix(const char *path, struct sockaddr_un *address);
+/* The abstract socket that is named after a path, and so needs no file. Returns its size. */
+socklen_t kw_address_abstract(const struct sockaddr_un *path, struct sockaddr_un *abstract);
 kw_status kw_address_parse_host(const char *text, kw_host *host);
 
 /* Free the list with freeaddrinfo. */

@@ -6,7 +6,7 @@ import pytest
 from harness.app_servers import Apache, Haproxy, Postgresql
 from harness.counters import backend_performs_at_least, keyd_performs
 from harness.nginx import web_site
-from harness.product import require, run
+from harness.product import require
 from harness.tls import SERVER_KEY_TYPES, VERSIONS, self_signed
 
 pytestmark = pytest.mark.unsanitized
@@ -48,15 +48,13 @@ def test_haproxy_finds_the_key_in_a_file_beside_the_certificate(site):
         assert_serves(haproxy, "served by HAProxy")
 
 
-def test_haproxy_in_a_chroot_serves_once_the_socket_is_there_too(site):
+def test_haproxy_in_an_empty_chroot_outlives_keyd(site):
     require(os.geteuid() == 0, "only root can chroot")
     jail = site.folder / "jail"
-    inside = jail / site.socket.relative_to("/")
-    run("install", "-d", "-m", "755", inside.parent)
+    jail.mkdir()
     with Haproxy(site, *identity(site), chroot=jail) as haproxy:
-        assert not haproxy.client().succeeds()
-        assert "cannot reach keyd" in haproxy.output()
-        inside.hardlink_to(site.socket)
+        assert_serves(haproxy, "served by HAProxy")
+        restart_keyd(site)
         assert_serves(haproxy, "served by HAProxy")
 
 

@@ -25,11 +25,12 @@ def setting(config, name):
     return re.findall(rf"(?m)^{name} = (.*)$", config.read_text())
 
 
-def test_init_writes_five_files_whose_modes_ignore_the_umask(folder):
+def test_init_writes_six_files_whose_modes_ignore_the_umask(folder):
     run(KEYWARD, "init", folder / "deep", umask=0o077)
     assert mode(folder) == mode(folder / "deep") == 0o755
     modes = {path.name: mode(path) for path in (folder / "deep").iterdir()}
-    assert modes == dict.fromkeys(CONFIGS, 0o644) | dict.fromkeys(ROOTS, 0o600)
+    public = [*CONFIGS, "abstract-socket"]
+    assert modes == dict.fromkeys(public, 0o644) | dict.fromkeys(ROOTS, 0o600)
 
 
 def test_each_config_has_one_backend_line_and_absolute_paths(folder):
@@ -68,7 +69,7 @@ def test_a_site_that_could_not_work_is_refused_before_any_writing(folder, suffix
 def test_a_second_run_changes_nothing(site):
     run(KEYWARD, "init", site.folder, "--force")
     before = snapshot(site.folder)
-    assert run(KEYWARD, "init", site.folder).stdout.count("Kept") == 5
+    assert run(KEYWARD, "init", site.folder).stdout.count("Kept") == 6
     assert snapshot(site.folder) == before
 
 

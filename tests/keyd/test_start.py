@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 from harness.product import KEYD, KEYWARD, as_user, environment, require, run
-from harness.site import Site, set_setting
+from harness.site import Keyd, Site, set_setting
 
 
 def refusal(site):
@@ -62,6 +62,30 @@ def test_keyd_replaces_a_dead_socket_and_removes_its_own(ipc_site):
     ipc_site.keyd.start()
     assert ipc_site.stats()["connections"]["accepted"] == 1
     ipc_site.keyd.stop()
+    assert not ipc_site.socket.exists()
+
+
+def test_keyd_leaves_a_live_socket_that_has_no_lock(site):
+    with socket.socket(socket.AF_UNIX) as live:
+        live.bind(str(site.socket))
+        live.listen()
+        inode = site.socket.stat().st_ino
+        assert "already serving" in refusal(site)
+        assert site.socket.stat().st_ino == inode
+    site.keyd.start()
+
+
+def test_an_ending_keyd_leaves_the_socket_that_replaced_its_own(ipc_site):
+    ipc_site.socket.unlink()
+    ipc_site.socket.with_suffix(".sock.lock").unlink()
+    successor = Keyd(ipc_site.keyd_config, ipc_site.folder / "successor.log")
+    successor.start()
+    try:
+        ipc_site.keyd.stop()
+        assert ipc_site.socket.is_socket()
+        assert ipc_site.stats()["connections"]["accepted"] == 1
+    finally:
+        successor.stop()
     assert not ipc_site.socket.exists()
 
 

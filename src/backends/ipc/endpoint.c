@@ -6,10 +6,28 @@
 #include "protocol/tls.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
 #include <openssl/ssl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+static kw_status plan_abstract(const kw_settings *settings, kw_endpoint *endpoint)
+{
+    const char *choice = kw_settings_get(settings, KW_SETTING_ABSTRACT_SOCKET);
+    struct sockaddr_un copy = endpoint->address;
+    struct stat folder;
+
+    endpoint->has_abstract = strcmp(choice, "on") == 0;
+    if (!endpoint->has_abstract && strcmp(choice, "off") != 0)
+        return kw_fail(KW_ERROR_CONFIG, "`abstract_socket` is '%s', and must be on or off", choice);
+    if (endpoint->has_abstract && stat(dirname(copy.sun_path), &folder) == 0)
+        endpoint->folder_owner = folder.st_uid;
+    return KW_OK;
+}
 
 kw_status kw_endpoint_shared(const kw_settings *settings, kw_endpoint *endpoint)
 {
@@ -25,7 +43,9 @@ kw_status kw_endpoint_shared(const kw_settings *settings, kw_endpoint *endpoint)
     }
     if (user != NULL && kw_user_find(user, &endpoint->user) != KW_OK)
         return kw_fail_within(KW_ERROR_CONFIG, "keyd_user");
-    return kw_address_unix(path, &endpoint->address);
+
+    kw_status status = kw_address_unix(path, &endpoint->address);
+    return status == KW_OK ? plan_abstract(settings, endpoint) : status;
 }
 
 kw_status kw_endpoint_private(const kw_settings *settings, kw_endpoint *endpoint)
@@ -44,7 +64,8 @@ void kw_endpoint_free(const kw_endpoint *endpoint)
     SSL_CTX_free(endpoint->tls);
 }
 
-static kw_status check_server(int socket, const kw_endpoint *endpoint)
+/* Anyone can take an abstract name, so there our own user counts only if it could take the path. */
+static kw_status check_server(int socket, const kw_endpoint *endpoint, bool abstract)
 {
     char name[KW_USER_TEXT_SIZE];
     struct ucred server;
@@ -53,14 +74,33 @@ static kw_status check_server(int socket, const kw_endpoint *endpoint)
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &server, &size) != 0)
         return kw_fail(KW_ERROR_DENIED, "cannot tell who answers at %s: %m",
                        endpoint->address.sun_path);
-    if (server.uid == 0 || server.uid == geteuid() ||
-        (endpoint->has_user && server.uid == endpoint->user))
+    if (server.uid == 0 || (endpoint->has_user && server.uid == endpoint->user) ||
+        (server.uid == geteuid() && (!abstract || server.uid == endpoint->folder_owner)))
         return KW_OK;
     kw_user_name(server.uid, name);
+    /* This says nothing of keyd itself, which may be restarting. */
+    if (abstract)
+        return kw_fail(KW_ERROR_UNAVAILABLE,
+                       "user %s holds its abstract socket, and is not trusted with keys", name);
     return kw_fail(KW_ERROR_DENIED,
                    "user %s answers at %s, and is not trusted with keys" KW_FIX
                    "if that is keyd's user, set `keyd_user = %s`",
                    name, endpoint->address.sun_path, name);
+}
+
+/* Never waits, or whoever took the name could hold us up with a full queue. */
+static bool connects_to_abstract(const kw_endpoint *endpoint, int socket)
+{
+    struct sockaddr_un address;
+    socklen_t size = kw_address_abstract(&endpoint->address, &address);
+    int flags = fcntl(socket, F_GETFL);
+    int cause = errno;
+    bool connected = flags >= 0 && fcntl(socket, F_SETFL, flags | O_NONBLOCK) == 0 &&
+                     connect(socket, (struct sockaddr *)&address, size) == 0 &&
+                     fcntl(socket, F_SETFL, flags) == 0;
+
+    errno = cause;
+    return connected;
 }
 
 /* SO_SNDTIMEO bounds how long connecting waits. */
@@ -72,13 +112,16 @@ kw_status kw_endpoint_connect(const kw_endpoint *endpoint, int socket,
 
         if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) == 0 &&
             (connect(socket, address, size) == 0 || errno == EISCONN))
-            return endpoint->tls == NULL ? check_server(socket, endpoint) : KW_OK;
+            return endpoint->tls == NULL ? check_server(socket, endpoint, false) : KW_OK;
+        if (errno == EINTR || errno == EAGAIN || errno == EINPROGRESS || errno == EALREADY)
+            continue;
+        if (endpoint->has_abstract && connects_to_abstract(endpoint, socket))
+            return check_server(socket, endpoint, true);
         if (errno == EACCES && endpoint->tls == NULL)
             return kw_fail(KW_ERROR_DENIED,
                            "cannot reach %s: %m" KW_FIX "let this user enter the socket's folders",
                            endpoint->title);
-        if (errno != EINTR && errno != EAGAIN && errno != EINPROGRESS && errno != EALREADY)
-            return kw_fail(KW_ERROR_UNAVAILABLE, "%m");
+        return kw_fail(KW_ERROR_UNAVAILABLE, "%m");
     }
     return kw_fail(KW_ERROR_TIMEOUT, "timed out");
 }

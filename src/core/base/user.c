@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define USER_RECORD_SIZE 4096
 /* A group's record lists all its members. */
@@ -33,6 +34,24 @@ kw_status kw_user_find(const char *name, uid_t *user)
         return kw_fail(KW_ERROR_CONFIG, "there is no user '%s'", name);
     *user = entry.pw_uid;
     return KW_OK;
+}
+
+bool kw_user_find_locally(const char *name, uid_t *user)
+{
+    char record[USER_RECORD_SIZE];
+    struct passwd entry;
+    struct passwd *next = NULL;
+    bool found = false;
+    FILE *file = fopen("/etc/passwd", "re");
+
+    if (file == NULL)
+        return false;
+    while (!found && fgetpwent_r(file, &entry, record, sizeof(record), &next) == 0)
+        found = strcmp(entry.pw_name, name) == 0;
+    fclose(file);
+    if (found)
+        *user = entry.pw_uid;
+    return found;
 }
 
 kw_status kw_group_find(const char *name, gid_t *group)

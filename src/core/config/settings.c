@@ -17,6 +17,7 @@ static const struct {
     [KW_SETTING_OLD_ROOT] = {"old_root", BOTH | KW_READER_RELOAD, NULL},
     [KW_SETTING_RECOVERY] = {"recovery", KW_READER_PROVIDER, NULL},
     [KW_SETTING_SOCKET] = {"socket", BOTH, "/run/keyward/keyd.sock"},
+    [KW_SETTING_ABSTRACT_SOCKET] = {"abstract_socket", KW_READER_PROVIDER, "off"},
     [KW_SETTING_KEYD_USER] = {"keyd_user", KW_READER_PROVIDER, NULL},
     [KW_SETTING_TLS_CA] = {"tls_ca", BOTH, NULL},
     [KW_SETTING_TLS_CERT] = {"tls_cert", BOTH, NULL},
