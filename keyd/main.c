@@ -1,7 +1,9 @@
 /* keyd: holds private keys for other processes. */
+#include "reporting/audit.h"
 #include "reporting/metrics.h"
 #include "sandbox/confine.h"
 #include "sandbox/memory.h"
+#include "server/check.h"
 #include "server/listener.h"
 #include "server/private.h"
 #include "server/server.h"
@@ -23,7 +25,7 @@
 #define EXIT_USAGE 2
 
 static const char usage[] =
-    "Usage: keyd --config FILE\n"
+    "Usage: keyd [--check] --config FILE\n"
     "\n"
     "Holds private keys for applications that use Keyward's `ipc` backend. Runs in the\n"
     "foreground until SIGTERM or SIGINT. SIGHUP reloads who is allowed, the revoked keys\n"
@@ -32,7 +34,10 @@ static const char usage[] =
     "  backend = inproc            where keyd keeps the keys: inproc, tpm or smm\n"
     "  root = DIR/keyd.root        the secret that opens their slots\n"
     "  socket = DIR/keyd.sock      where to listen\n"
-    "  allow = www-data, @ssl-cert who is served, besides root and keyd's own user\n";
+    "  allow = www-data, @ssl-cert who is served, besides root and keyd's own user\n"
+    "\n"
+    "With --check it judges FILE and the files that it names, serves nothing, and exits\n"
+    "with 0 or 1.\n";
 
 /* Gives a descriptor that becomes readable when we are asked to stop or to reload. */
 static kw_status catch_signals(int *stop)
@@ -150,6 +155,8 @@ static kw_status run_shared(const char *config)
 
     if (status == KW_OK)
         status = kw_service_open(&settings, &service);
+    if (status == KW_OK)
+        status = kw_audit_open(kw_settings_get(&settings, KW_SETTING_AUDIT));
     if (status == KW_OK) {
         warn_of_exposed_root(kw_settings_get(&settings, KW_SETTING_ROOT));
         status = serve(&service, config);
@@ -160,8 +167,18 @@ static kw_status run_shared(const char *config)
     return status;
 }
 
-/* With no config, `settings` are those of a private keyd. */
-static int run(const char *config, char **settings)
+static kw_status check(const char *config)
+{
+    kw_status status = kw_check_config(config);
+
+    if (status == KW_OK)
+        printf("keyd: %s is sound\n", config);
+    kw_crypto_stop();
+    return status;
+}
+
+/* With no job, `settings` are those of a private keyd. */
+static int run(kw_status (*job)(const char *), const char *config, char **settings)
 {
     kw_status status = kw_memory_shut_out_debuggers();
 
@@ -170,7 +187,7 @@ static int run(const char *config, char **settings)
     if (status == KW_OK)
         status = kw_crypto_start();
     if (status == KW_OK)
-        status = config != NULL ? run_shared(config) : kw_private_run(settings);
+        status = job != NULL ? job(config) : kw_private_run(settings);
     if (status == KW_OK)
         return EXIT_SUCCESS;
     fprintf(stderr, "keyd: %s\n", kw_error_message());
@@ -180,18 +197,24 @@ static int run(const char *config, char **settings)
 int main(int argc, char **argv)
 {
     static const struct option options[] = {
+        {"check", no_argument, NULL, 'k'},
         {"config", required_argument, NULL, 'c'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {0},
     };
     const char *config = NULL;
+    bool only_checks = false;
     int option;
 
     if (argc > 1 && strcmp(argv[1], "--private") == 0)
-        return run(NULL, argv + 2);
-    while ((option = getopt_long(argc, argv, "h", options, NULL)) == 'c')
-        config = optarg;
+        return run(NULL, NULL, argv + 2);
+    while ((option = getopt_long(argc, argv, "h", options, NULL)) == 'c' || option == 'k') {
+        if (option == 'c')
+            config = optarg;
+        else
+            only_checks = true;
+    }
     if (option == 'h' || option == 'V') {
         fputs(option == 'h' ? usage : "keyd " KW_VERSION "\n", stdout);
         return EXIT_SUCCESS;
@@ -200,5 +223,5 @@ int main(int argc, char **argv)
         fputs(usage, stderr);
         return EXIT_USAGE;
     }
-    return run(config, NULL);
+    return run(only_checks ? check : run_shared, config, NULL);
 }

@@ -22,6 +22,7 @@ executable(
   'keyd',
   'main.c',
   'sandbox/confine.c',
+  'server/check.c',
   keyd_parts,
   dependencies: [keyd_backends_dep, dependency('libseccomp', version: '>=2.5')],
   install: true,

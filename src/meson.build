@@ -10,6 +10,7 @@ core = static_library(
   'core/base/status.c',
   'core/base/user.c',
   'core/config/config.c',
+  'core/config/keyd_file.c',
   'core/config/layout.c',
   'core/config/settings.c',
   'core/crypto/context.c',

@@ -1,5 +1,7 @@
 #include "access/rules.h"
 
+#include "core/base/file.h"
+
 #include <ctype.h>
 #include <openssl/crypto.h>
 #include <pthread.h>
@@ -69,6 +71,8 @@ static bool add_revoked(kw_rules *rules, char *line)
     kw_fingerprint fingerprint;
     size_t size = 0;
 
+    if (strncmp(line, KW_BYTE_ORDER_MARK, strlen(KW_BYTE_ORDER_MARK)) == 0)
+        line += strlen(KW_BYTE_ORDER_MARK);
     line[strcspn(line, "#")] = '\0';
     const char *text = trim(line);
     if (text[0] == '\0')
@@ -100,8 +104,12 @@ static kw_status read_revoked(kw_rules *rules, const char *path)
         ssize_t length = getline(&line, &capacity, file);
         if (length < 0)
             break;
-        if (strlen(line) != (size_t)length || strcspn(line, "\r") + 2 < (size_t)length ||
-            !add_revoked(rules, line))
+        if (strlen(line) != (size_t)length || strcspn(line, "\r") + 2 < (size_t)length)
+            status = kw_fail(KW_ERROR_CONFIG,
+                             "%s: line %zu holds a zero byte or a lone carriage return" KW_FIX
+                             "save the file as UTF-8, with LF or CRLF line ends",
+                             path, number);
+        else if (!add_revoked(rules, line))
             status = kw_fail(KW_ERROR_CONFIG,
                              "%s: line %zu is not a fingerprint as `keyward show` prints it", path,
                              number);
@@ -145,6 +153,23 @@ void kw_rules_free(kw_rules *rules)
     kw_buffer_free(&rules->names);
     kw_buffer_free(&rules->revoked);
     free(rules);
+}
+
+static bool is_revoked(const kw_rules *rules, const kw_fingerprint *fingerprint)
+{
+    return rules != NULL && rules->revoked.size > 0 &&
+           bsearch(fingerprint, rules->revoked.data, rules->revoked.size / sizeof(*fingerprint),
+                   sizeof(*fingerprint), compare) != NULL;
+}
+
+size_t kw_rules_count_revoked(const kw_rules *rules, const kw_rules *except)
+{
+    const kw_fingerprint *list = (const kw_fingerprint *)rules->revoked.data;
+    size_t count = 0;
+
+    for (size_t i = 0; i < rules->revoked.size / sizeof(*list); i++)
+        count += (i == 0 || compare(&list[i - 1], &list[i]) != 0) && !is_revoked(except, &list[i]);
+    return count;
 }
 
 void kw_rules_enforce(kw_rules *rules)
@@ -206,10 +231,7 @@ kw_status kw_rules_check_key(const kw_fingerprint *fingerprint)
     char hex[2 * sizeof(*fingerprint) + 1];
 
     pthread_rwlock_rdlock(&lock);
-    bool revoked =
-        in_force != NULL && in_force->revoked.size > 0 &&
-        bsearch(fingerprint, in_force->revoked.data, in_force->revoked.size / sizeof(*fingerprint),
-                sizeof(*fingerprint), compare) != NULL;
+    bool revoked = is_revoked(in_force, fingerprint);
     pthread_rwlock_unlock(&lock);
     if (!revoked)
         return KW_OK;

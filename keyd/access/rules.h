@@ -18,6 +18,9 @@ typedef struct kw_rules kw_rules;
 kw_status kw_rules_read(const kw_settings *settings, kw_rules **rules);
 void kw_rules_free(kw_rules *rules);
 
+/* The keys that `rules` revokes and `except`, which may be NULL, does not. */
+size_t kw_rules_count_revoked(const kw_rules *rules, const kw_rules *except);
+
 /* Takes the rules, and frees those in force. With NULL, only privileged peers are served. */
 void kw_rules_enforce(kw_rules *rules);
 

@@ -2,9 +2,13 @@
 
 #include "core/base/clock.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -14,6 +18,21 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic int file = -1;
 static bool in_mid_line;
+
+kw_status kw_audit_check(const char *path)
+{
+    char folder[PATH_MAX];
+    struct stat facts;
+
+    if (path == NULL)
+        return KW_OK;
+    snprintf(folder, sizeof(folder), "%s", path);
+    if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
+        errno = EISDIR;
+    else if (eaccess(path, W_OK) == 0 || (errno == ENOENT && eaccess(dirname(folder), W_OK) == 0))
+        return KW_OK;
+    return kw_fail(KW_ERROR_CONFIG, "audit: cannot open %s: %m", path);
+}
 
 kw_status kw_audit_open(const char *path)
 {

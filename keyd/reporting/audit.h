@@ -3,6 +3,9 @@
 
 #include "access/rules.h"
 
+/* Whether the file could be opened, without creating it. Accepts NULL. */
+kw_status kw_audit_check(const char *path);
+
 /* NULL turns it off. Opening again is how the file is rotated. A failure keeps the old one. */
 kw_status kw_audit_open(const char *path);
 

@@ -137,12 +137,22 @@ static void load_what_libc_would_later(void)
     tzset();
 }
 
-kw_status kw_confine(const kw_settings *settings)
+kw_status kw_confine_check(const kw_settings *settings)
 {
     const char *choice = kw_settings_get(settings, KW_SETTING_SECCOMP);
 
     if (strcmp(choice, "on") != 0 && strcmp(choice, "off") != 0)
         return kw_fail(KW_ERROR_CONFIG, "`seccomp` is '%s', and must be on or off", choice);
+    return KW_OK;
+}
+
+kw_status kw_confine(const kw_settings *settings)
+{
+    const char *choice = kw_settings_get(settings, KW_SETTING_SECCOMP);
+    kw_status status = kw_confine_check(settings);
+
+    if (status != KW_OK)
+        return status;
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
         return kw_fail(KW_ERROR_INTERNAL, "cannot give up new privileges: %m");
     if (strcmp(choice, "off") == 0)

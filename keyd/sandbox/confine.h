@@ -3,5 +3,7 @@
 
 #include "core/config/settings.h"
 
+kw_status kw_confine_check(const kw_settings *settings);
+
 /* Applies to every thread, for good. Any other call fails with EPERM. */
 kw_status kw_confine(const kw_settings *settings);

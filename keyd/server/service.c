@@ -43,6 +43,18 @@ static kw_status open_tls(const kw_settings *settings, kw_service *service)
     return kw_tls_new_context(settings, NULL, &service->tls);
 }
 
+static void enforce(kw_service *service, const kw_settings *settings, kw_rules *rules)
+{
+    size_t pardoned = service->rules != NULL ? kw_rules_count_revoked(service->rules, rules) : 0;
+
+    service->rules = rules;
+    kw_rules_enforce(rules);
+    if (kw_settings_get(settings, KW_SETTING_REVOKED) != NULL)
+        fprintf(stderr, "keyd: revoked keys: %zu\n", kw_rules_count_revoked(rules, NULL));
+    if (pardoned > 0)
+        fprintf(stderr, "keyd: warning: keys that are no longer revoked: %zu\n", pardoned);
+}
+
 kw_status kw_service_open(const kw_settings *settings, kw_service *service)
 {
     const kw_kind *kind = NULL;
@@ -57,14 +69,15 @@ kw_status kw_service_open(const kw_settings *settings, kw_service *service)
         kw_backend_check_for_keyd(kw_settings_get(settings, KW_SETTING_BACKEND), &kind);
     if (status == KW_OK)
         status = kw_rules_read(settings, &rules);
-    kw_rules_enforce(rules);
-    if (status == KW_OK)
+    if (status == KW_OK) {
+        enforce(service, settings, rules);
         status = kw_quota_configure(settings, service->capacity);
-    if (status == KW_OK)
-        status = kw_audit_open(kw_settings_get(settings, KW_SETTING_AUDIT));
+    }
     if (status == KW_OK)
         status = open_tls(settings, service);
-    return status == KW_OK ? kw_backend_open(kind->backend, settings, &service->backend) : status;
+    if (status == KW_OK)
+        status = kw_backend_open(kind->backend, settings, &service->backend);
+    return status == KW_OK ? kw_backend_reload(service->backend, settings) : status;
 }
 
 void kw_service_close(kw_service *service)
@@ -98,7 +111,7 @@ kw_status kw_service_reload(kw_service *service, const char *config)
     if (status == KW_OK)
         status = kw_backend_reload(service->backend, &settings);
     if (status == KW_OK) {
-        kw_rules_enforce(rules);
+        enforce(service, &settings, rules);
         warn_of_changes_that_wait(service->settings, &settings);
         if (kw_audit_open(kw_settings_get(service->settings, KW_SETTING_AUDIT)) != KW_OK)
             fprintf(stderr, "keyd: warning: %s; still writing to the old file\n",

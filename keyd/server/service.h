@@ -10,7 +10,8 @@
 typedef struct kw_service {
     const kw_settings *settings; /* as at the start */
     kw_backend *backend;
-    SSL_CTX *tls; /* NULL on a Unix socket */
+    const kw_rules *rules; /* those in force, for the thread that reloads */
+    SSL_CTX *tls;          /* NULL on a Unix socket */
     kw_log log;
     size_t capacity; /* connections */
 } kw_service;

@@ -1,5 +1,6 @@
 # With -Dfuzzers=true these are libFuzzer programs. Otherwise they are only compiled.
 fuzz_targets = {
+  'config': [files('config.c'), backends_dep],
   'keyfile': [files('keyfile.c'), backends_dep],
   'replies': [files('replies.c'), backends_dep],
   'requests': [files('requests.c') + keyd_parts, keyd_backends_dep],

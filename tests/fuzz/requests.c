@@ -4,6 +4,7 @@
 
 #include "core/crypto/context.h"
 #include "keys/requests.h"
+#include "reporting/audit.h"
 
 static kw_settings settings;
 static kw_service service;
@@ -21,8 +22,7 @@ static void start(void)
         kw_settings_set(&settings, KW_SETTING_ROOT, getenv("KEYWARD_FUZZ_ROOT")) != KW_OK ||
         kw_settings_set(&settings, KW_SETTING_MAX_GENERATIONS, "1") != KW_OK ||
         kw_settings_set(&settings, KW_SETTING_LOG, "none") != KW_OK ||
-        kw_settings_set(&settings, KW_SETTING_AUDIT, "/dev/null") != KW_OK ||
-        kw_service_open(&settings, &service) != KW_OK ||
+        kw_audit_open("/dev/null") != KW_OK || kw_service_open(&settings, &service) != KW_OK ||
         kw_backend_describe(service.backend, &exchange.holder) != KW_OK ||
         kw_account_open(&peer, account) != KW_OK ||
         kw_account_take(*account, KW_RESOURCE_GENERATIONS, 1) != KW_OK)

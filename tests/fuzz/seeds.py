@@ -41,6 +41,11 @@ STARTS = [{"op": "load", "data": der} for der in DERS]
 STARTS += [{"op": "generate", "type": name, "policy": POLICY} for name in ("p256", "x25519")]
 STARTS += [{"op": "import", "data": bytes.fromhex("302e020100300506032b657004220420") + bytes(32)}]
 SEEDS = {
+    "config": [
+        b"\xef\xbb\xbf[default]\r\nroot = '/a b' # c\r\nold_root = ${root}.old\r\n",
+        b"allow = a, \\\n b\nallow = $allow, c\n# d \\\nrevoked = e\n",
+        b".pragma includedir:/a\n.include b\nlog = none\n\xffrevoked = c\nlog = syslog\n",
+    ],
     "keyfile": [*KEYS, *DERS, with_policy(DERS[1]), TSS2],
     "requests": [frames(start, use) for start in STARTS for use in USES]
     + [frames({"op": op}) for op in ("ping", "describe", "stats", "metrics")],

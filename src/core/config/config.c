@@ -78,8 +78,7 @@ bool kw_config_is_read_by_openssl(const char *name)
            strcmp(name, "identity") == 0 || strcmp(name, "soft_load") == 0;
 }
 
-static kw_status read_section(const CONF *config, const char *section, kw_reader reader,
-                              kw_settings *settings)
+static kw_status read_section(const CONF *config, const char *section, kw_settings *settings)
 {
     STACK_OF(CONF_VALUE) *lines = lines_of(config, section);
     kw_status status = KW_OK;
@@ -88,64 +87,38 @@ static kw_status read_section(const CONF *config, const char *section, kw_reader
         const CONF_VALUE *line = sk_CONF_VALUE_value(lines, i);
         kw_setting setting;
 
-        if (reader == KW_READER_PROVIDER && kw_config_is_read_by_openssl(line->name))
+        if (kw_config_is_read_by_openssl(line->name))
             continue;
-        status = kw_setting_named(line->name, reader, &setting);
+        status = kw_setting_named(line->name, KW_READER_PROVIDER, &setting);
         if (status == KW_OK)
             status = kw_settings_set(settings, setting, line->value);
     }
     return status;
 }
 
-static kw_status read_keyd(const CONF *config, kw_settings *settings)
-{
-    STACK_OF(OPENSSL_CSTRING) *sections = NCONF_get_section_names(config);
-    kw_status status = sections != NULL ? KW_OK : kw_fail_memory();
-
-    for (int i = 0; status == KW_OK && i < sk_OPENSSL_CSTRING_num(sections); i++) {
-        const char *name = sk_OPENSSL_CSTRING_value(sections, i);
-        if (strcmp(name, TOP) != 0)
-            status = kw_fail(
-                KW_ERROR_CONFIG,
-                "unknown section [%s]" KW_FIX "keyd's config is `name = value` lines alone", name);
-    }
-    sk_OPENSSL_CSTRING_free(sections);
-    return status == KW_OK ? read_section(config, TOP, KW_READER_KEYD, settings) : status;
-}
-
-static kw_status read_provider(const CONF *config, kw_settings *settings)
+static kw_status read_provider(const CONF *config, const char *path, kw_settings *settings)
 {
     const char *section = kw_config_provider_section(config);
 
-    if (section != NULL)
-        return read_section(config, section, KW_READER_PROVIDER, settings);
-    if (kw_config_value(config, TOP, "backend") != NULL)
-        return read_keyd(config, settings);
-    return kw_fail(
-        KW_ERROR_CONFIG,
-        "the Keyward provider is not configured here" KW_FIX
-        "run `keyward init DIR`, then pass --config DIR/openssl.cnf or set OPENSSL_CONF");
-}
-
-static kw_status read_file(const char *path, kw_status (*read)(const CONF *, kw_settings *),
-                           kw_settings *settings)
-{
-    CONF *config = NULL;
-    kw_status status = kw_config_parse(path, &config);
-
-    if (status != KW_OK)
-        return status;
-    status = read(config, settings);
-    NCONF_free(config);
+    if (section == NULL && kw_config_value(config, TOP, "backend") != NULL)
+        return kw_config_read_keyd(path, settings);
+    kw_status status =
+        section != NULL
+            ? read_section(config, section, settings)
+            : kw_fail(KW_ERROR_CONFIG,
+                      "the Keyward provider is not configured here" KW_FIX
+                      "run `keyward init DIR`, then pass --config DIR/openssl.cnf or set "
+                      "OPENSSL_CONF");
     return status == KW_OK ? KW_OK : kw_fail_within(status, "%s", path);
 }
 
 kw_status kw_config_read_provider(const char *path, kw_settings *settings)
 {
-    return read_file(path, read_provider, settings);
-}
+    CONF *config = NULL;
+    kw_status status = kw_config_parse(path, &config);
 
-kw_status kw_config_read_keyd(const char *path, kw_settings *settings)
-{
-    return read_file(path, read_keyd, settings);
+    if (status == KW_OK)
+        status = read_provider(config, path, settings);
+    NCONF_free(config);
+    return status;
 }

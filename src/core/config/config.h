@@ -1,7 +1,7 @@
 /* Config files, for keyd and the command. The provider gets its settings from OpenSSL instead. */
 #pragma once
 
-#include "core/config/settings.h"
+#include "core/config/keyd_file.h"
 
 #include <openssl/conf.h>
 
@@ -17,6 +17,5 @@ const char *kw_config_provider_section(const CONF *config);
 /* Whether a name in the provider's section is OpenSSL's own, and so no setting of ours. */
 bool kw_config_is_read_by_openssl(const char *name);
 
-/* Both refuse an unknown setting. The caller frees `settings`, also after a failure. */
+/* Refuses an unknown setting. The caller frees `settings`, also after a failure. */
 kw_status kw_config_read_provider(const char *path, kw_settings *settings);
-kw_status kw_config_read_keyd(const char *path, kw_settings *settings);

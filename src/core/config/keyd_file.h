@@ -1,0 +1,11 @@
+/*
+ * keyd.conf. Values have OpenSSL's syntax, and OpenSSL expands them. Lines and included files are
+ * found here, because its parser loses settings in silence: the earlier of two, one after a comment
+ * that ends in a backslash, and those of a file that it cannot open.
+ */
+#pragma once
+
+#include "core/config/settings.h"
+
+/* A failure names the file and the line. The caller frees `settings`, also after a failure. */
+kw_status kw_config_read_keyd(const char *path, kw_settings *settings);
