@@ -1,4 +1,5 @@
 keyd_parts = files(
+  'access/identity.c',
   'access/peer.c',
   'access/quota.c',
   'access/rules.c',

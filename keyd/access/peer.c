@@ -1,5 +1,7 @@
 #include "access/peer.h"
 
+#include "core/keyfile/policy.h"
+
 #include <errno.h>
 #include <openssl/ssl.h>
 #include <string.h>
@@ -60,7 +62,7 @@ bool kw_peer_in_group(const kw_peer *peer, gid_t group)
     return !peer->remote && peer->credentials.gid == group;
 }
 
-bool kw_peer_answers_to(const kw_peer *peer, const char *name)
+static bool answers_to(const kw_peer *peer, const char *name)
 {
     id_t id = 0;
 
@@ -69,4 +71,17 @@ bool kw_peer_answers_to(const kw_peer *peer, const char *name)
     if (peer->remote)
         return strcmp(peer->name, name) == 0;
     return kw_user_find(name, &id) == KW_OK && id == peer->credentials.uid;
+}
+
+bool kw_peer_is_among(const kw_peer *peer, kw_span users)
+{
+    char name[KW_POLICY_NAME_SIZE];
+
+    if (users.size == 0 || kw_peer_is_privileged(peer))
+        return true;
+    while (kw_policy_next_user(&users, name)) {
+        if (answers_to(peer, name))
+            return true;
+    }
+    return false;
 }

@@ -11,7 +11,7 @@
 typedef struct kw_peer {
     char name[KW_USER_TEXT_SIZE];
     bool remote;
-    /* Of a local peer, when it connected. */
+    /* Of a local peer, when it connected or became this user. */
     struct ucred credentials;
     kw_buffer groups; /* an array of gid_t */
 } kw_peer;
@@ -24,6 +24,6 @@ void kw_peer_free(kw_peer *peer);
 bool kw_peer_is_privileged(const kw_peer *peer);
 bool kw_peer_in_group(const kw_peer *peer, gid_t group);
 
-/* Whether a name from a key's policy, which is a user, a @group or a certificate's, is this peer.
+/* Whether the `users` of a key's policy, who are users, @groups or certificates, admit this peer.
  */
-bool kw_peer_answers_to(const kw_peer *peer, const char *name);
+bool kw_peer_is_among(const kw_peer *peer, kw_span users);

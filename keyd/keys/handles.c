@@ -25,7 +25,7 @@ kw_status kw_handles_put(kw_handles *handles, kw_held_key held)
     kw_handles_remove(handles, held.handle);
 
     kw_status status = kw_account_take(handles->account, KW_RESOURCE_KEYS, held.weight);
-    kw_held_key *item = status == KW_OK ? malloc(sizeof(*item)) : NULL;
+    kw_held_key *item = status == KW_OK && !held.users.failed ? malloc(sizeof(*item)) : NULL;
     if (item != NULL)
         *item = held;
     if (item != NULL && tsearch(item, &handles->tree, compare) != NULL) {
@@ -33,6 +33,7 @@ kw_status kw_handles_put(kw_handles *handles, kw_held_key held)
         return KW_OK;
     }
     kw_key_unload(held.key);
+    kw_buffer_free(&held.users);
     free(item);
     if (status != KW_OK)
         return status;
@@ -47,6 +48,34 @@ kw_status kw_handles_get(const kw_handles *handles, uint64_t handle, const kw_he
                          : kw_fail(KW_ERROR_STALE, "this connection has no key with that handle");
 }
 
+static void weigh(const void *node, VISIT visit, void *total)
+{
+    if (visit == postorder || visit == leaf)
+        *(size_t *)total += (*(kw_held_key *const *)node)->weight;
+}
+
+static void judge(const void *node, VISIT visit, void *peer)
+{
+    kw_held_key *held = *(kw_held_key *const *)node;
+
+    if (visit == postorder || visit == leaf)
+        held->is_barred = !kw_peer_is_among(*(const kw_peer **)peer, kw_buffer_span(&held->users));
+}
+
+kw_status kw_handles_hand_over(kw_handles *handles, const kw_peer *peer, kw_account *account)
+{
+    size_t weight = 0;
+
+    twalk_r(handles->tree, weigh, &weight);
+    kw_status status = kw_account_take(account, KW_RESOURCE_KEYS, weight);
+    if (status != KW_OK)
+        return status;
+    kw_account_give(handles->account, KW_RESOURCE_KEYS, weight);
+    handles->account = account;
+    twalk_r(handles->tree, judge, (void *)&peer);
+    return KW_OK;
+}
+
 void kw_handles_remove(kw_handles *handles, uint64_t handle)
 {
     kw_held_key *item = find(handles, handle);
@@ -56,6 +85,7 @@ void kw_handles_remove(kw_handles *handles, uint64_t handle)
     tdelete(item, &handles->tree, compare);
     kw_key_unload(item->key);
     kw_account_give(handles->account, KW_RESOURCE_KEYS, item->weight);
+    kw_buffer_free(&item->users);
     free(item);
     kw_stats_add(KW_STAT_KEYS_HELD, -1);
 }

@@ -10,7 +10,9 @@ typedef struct kw_held_key {
     uint64_t handle;
     kw_key *key;
     kw_fingerprint fingerprint;
-    size_t weight; /* how many keys it counts as */
+    size_t weight;   /* how many keys it counts as */
+    kw_buffer users; /* of its policy */
+    bool is_barred;  /* by those, to the user that the client has become */
 } kw_held_key;
 
 /* Set `account`, which pays for each key, and zero the rest. */
@@ -24,6 +26,9 @@ kw_status kw_handles_put(kw_handles *handles, kw_held_key held);
 
 /* KW_ERROR_STALE if there is none. */
 kw_status kw_handles_get(const kw_handles *handles, uint64_t handle, const kw_held_key **held);
+
+/* Makes the keys `peer`'s, at the cost of its account. After a failure nothing has changed. */
+kw_status kw_handles_hand_over(kw_handles *handles, const kw_peer *peer, kw_account *account);
 
 void kw_handles_remove(kw_handles *handles, uint64_t handle);
 void kw_handles_free(kw_handles *handles);

@@ -55,6 +55,14 @@ static kw_status identify(kw_exchange *self, kw_span public_key)
     return self->has_key ? kw_rules_check_key(&self->key) : kw_fail_memory();
 }
 
+static kw_status refuse_user(const kw_peer *peer)
+{
+    return kw_fail(KW_ERROR_DENIED,
+                   "the key's policy does not allow %s to use it" KW_FIX
+                   "`keyward show` lists who may",
+                   peer->name);
+}
+
 static kw_status find_key(kw_exchange *self, kw_key **key)
 {
     const kw_held_key *held = NULL;
@@ -65,7 +73,7 @@ static kw_status find_key(kw_exchange *self, kw_key **key)
     *key = held->key;
     self->key = held->fingerprint;
     self->has_key = true;
-    return kw_rules_check_key(&self->key);
+    return held->is_barred ? refuse_user(self->peer) : kw_rules_check_key(&self->key);
 }
 
 static kw_status check_room(const kw_exchange *self)
@@ -74,21 +82,26 @@ static kw_status check_room(const kw_exchange *self)
 }
 
 /* A backend may keep all that it was given, so a large key file counts as several keys. */
-static kw_status hold(kw_exchange *self, kw_key *key)
+static kw_status hold(kw_exchange *self, kw_key *key, kw_span users)
 {
     size_t weight = 1 + (self->request.data.size + self->request.policy.size) / BYTES_PER_KEY;
+    kw_held_key held = {
+        .handle = self->request.handle, .key = key, .fingerprint = self->key, .weight = weight};
 
-    return kw_handles_put(&self->handles,
-                          (kw_held_key){self->request.handle, key, self->key, weight});
+    kw_buffer_append(&held.users, users);
+    return kw_handles_put(&self->handles, held);
 }
 
 /* For a generated or imported key, whose public key is the result. */
 static kw_status hold_new(kw_exchange *self, kw_key *key)
 {
+    kw_policy policy;
     kw_status status = identify(self, kw_buffer_span(&self->result));
 
     if (status == KW_OK)
-        return hold(self, key);
+        status = kw_policy_read(self->request.policy, &policy);
+    if (status == KW_OK)
+        return hold(self, key, policy.users);
     kw_key_unload(key);
     return status;
 }
@@ -149,23 +162,6 @@ static kw_status lend(kw_exchange *self)
     return give_file(self, kw_key_lend);
 }
 
-/* The policy is believed because the slot will not open with any other. */
-static kw_status check_users(const kw_peer *peer, kw_span users)
-{
-    char name[KW_POLICY_NAME_SIZE];
-
-    if (users.size == 0 || kw_peer_is_privileged(peer))
-        return KW_OK;
-    while (kw_policy_next_user(&users, name)) {
-        if (kw_peer_answers_to(peer, name))
-            return KW_OK;
-    }
-    return kw_fail(KW_ERROR_DENIED,
-                   "the key's policy does not allow %s to use it" KW_FIX
-                   "`keyward show` lists who may",
-                   peer->name);
-}
-
 static kw_status load(kw_exchange *self)
 {
     kw_keyfile *file = NULL;
@@ -174,15 +170,18 @@ static kw_status load(kw_exchange *self)
 
     if (status == KW_OK)
         status = identify(self, file->public_key);
-    if (status == KW_OK)
-        status = check_users(self->peer, file->permits.users);
+    /* The policy is believed because the slot will not open with any other. */
+    if (status == KW_OK && !kw_peer_is_among(self->peer, file->permits.users))
+        status = refuse_user(self->peer);
     if (status == KW_OK)
         status = check_room(self);
     if (status == KW_OK)
         status = (self->request.again ? kw_backend_load_again
                                       : kw_backend_load)(self->service->backend, file, &key);
+    if (status == KW_OK)
+        status = hold(self, key, file->permits.users);
     kw_keyfile_free(file);
-    return counted(KW_STAT_KEYS_LOADED, status == KW_OK ? hold(self, key) : status);
+    return counted(KW_STAT_KEYS_LOADED, status);
 }
 
 static kw_status operate(kw_exchange *self, kw_operation operation, kw_stat stat)

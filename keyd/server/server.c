@@ -152,12 +152,25 @@ static void drop_oldest_stranger(void)
     pthread_mutex_unlock(&lock);
 }
 
+static bool ask_for_senders(int socket)
+{
+    return setsockopt(socket, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) == 0;
+}
+
+static kw_status meet_local(client *self)
+{
+    kw_stream *stream = &self->channel.stream;
+
+    stream->notes_sender = ask_for_senders(stream->socket);
+    return stream->notes_sender ? kw_peer_of_socket(stream->socket, &self->peer)
+                                : kw_fail(KW_ERROR_DENIED, "cannot tell who is sending: %m");
+}
+
 /* A local client is judged here, before it costs a thread. */
 static kw_status screen(client *self)
 {
     kw_service *service = self->service;
-    kw_status status =
-        self->peer.remote ? KW_OK : kw_peer_of_socket(self->channel.stream.socket, &self->peer);
+    kw_status status = self->peer.remote ? KW_OK : meet_local(self);
 
     if (status == KW_OK && client_count > service->capacity)
         status =
@@ -211,6 +224,10 @@ void kw_server_run(kw_service *service, const kw_listener *listener, int signals
     struct pollfd events[] = {{.fd = signals, .events = POLLIN},
                               {.fd = listener->socket, .events = POLLIN},
                               {.fd = listener->second, .events = POLLIN}};
+
+    /* Connections inherit it, and so no message slips in unmarked just after they are accepted. */
+    for (size_t i = 1; service->tls == NULL && i < KW_COUNT(events); i++)
+        ask_for_senders(events[i].fd);
     while (poll(events, KW_COUNT(events), -1) < 0 || events[0].revents == 0) {
         for (size_t i = 1; i < KW_COUNT(events); i++) {
             if (events[i].revents != 0)

@@ -1,5 +1,6 @@
 #include "server/session.h"
 
+#include "access/identity.h"
 #include "keys/requests.h"
 #include "reporting/stats.h"
 
@@ -16,9 +17,12 @@
 typedef struct session {
     kw_channel *channel;
     kw_exchange exchange;
-    uint64_t version;    /* 0 until the client has said hello */
-    size_t charged;      /* bytes of the present message, against the user's account */
-    int64_t burst_start; /* when the oldest request arrived whose reply is unsent */
+    kw_identity identity;
+    kw_account *first_account; /* our caller's, for the user who connected */
+    uid_t user;                /* whose account the handles have */
+    uint64_t version;          /* 0 until the client has said hello */
+    size_t charged;            /* bytes of the present message, against the user's account */
+    int64_t burst_start;       /* when the oldest request arrived whose reply is unsent */
 } session;
 
 static kw_status greet(session *self)
@@ -43,19 +47,71 @@ static kw_resource pool_for(size_t size)
     return size > MEDIUM_MESSAGE ? KW_RESOURCE_LARGE_BYTES : KW_RESOURCE_MEDIUM_BYTES;
 }
 
+static void refund(session *self)
+{
+    if (self->charged > 0)
+        kw_account_give(self->exchange.handles.account, pool_for(self->charged), self->charged);
+    self->charged = 0;
+}
+
+static void close_account(const session *self, kw_account *account)
+{
+    if (account != self->first_account)
+        kw_account_close(account);
+}
+
+static kw_status change_account(session *self, const kw_peer *peer)
+{
+    kw_account *old = self->exchange.handles.account;
+    kw_account *new = self->first_account;
+    kw_status status = peer == self->identity.connected ? KW_OK : kw_account_open(peer, &new);
+
+    refund(self);
+    if (status == KW_OK)
+        status = kw_handles_hand_over(&self->exchange.handles, peer, new);
+    close_account(self, status == KW_OK ? old : new);
+    if (status == KW_OK)
+        self->user = peer->credentials.uid;
+    return status;
+}
+
+/* After a failure the request must be refused, and the next one tries again. */
+static kw_status follow_sender(session *self)
+{
+    const kw_stream *stream = &self->channel->stream;
+    kw_exchange *exchange = &self->exchange;
+
+    if (!stream->notes_sender)
+        return KW_OK;
+    kw_status status = kw_identity_follow(&self->identity, &stream->sender, &exchange->peer);
+    if (status != KW_OK || exchange->peer->credentials.uid == self->user)
+        return status;
+    return change_account(self, exchange->peer);
+}
+
+static kw_status charge(session *self, size_t size)
+{
+    kw_status status = follow_sender(self);
+
+    if (status == KW_OK)
+        status = kw_account_take(self->exchange.handles.account, pool_for(size), size);
+    self->charged = status == KW_OK ? size : 0;
+    return status;
+}
+
 static kw_status receive(session *self)
 {
     size_t size = 0;
-    kw_status status = kw_channel_await(self->channel, KW_NO_DEADLINE, &size);
+    kw_status status = kw_channel_await_start(self->channel);
+    int64_t deadline = kw_clock_now() + KW_STALL_LIMIT_MS;
 
     self->exchange.request = (kw_message){0};
-    if (status == KW_OK && size > SMALL_MESSAGE) {
-        status = kw_account_take(self->exchange.handles.account, pool_for(size), size);
-        self->charged = status == KW_OK ? size : 0;
-    }
     if (status == KW_OK)
-        status = kw_channel_receive(self->channel, kw_clock_now() + KW_STALL_LIMIT_MS,
-                                    &self->exchange.request);
+        status = kw_channel_await(self->channel, deadline, &size);
+    if (status == KW_OK && size > SMALL_MESSAGE)
+        status = charge(self, size);
+    if (status == KW_OK)
+        status = kw_channel_receive(self->channel, deadline, &self->exchange.request);
     return status == KW_ERROR_TIMEOUT ? kw_fail(status, "the rest of a message never came")
                                       : status;
 }
@@ -65,9 +121,7 @@ static void forget_request(session *self)
 {
     kw_channel_discard(self->channel);
     kw_buffer_clear(&self->exchange.result);
-    if (self->charged > 0)
-        kw_account_give(self->exchange.handles.account, pool_for(self->charged), self->charged);
-    self->charged = 0;
+    refund(self);
 }
 
 static kw_status queue_reply(session *self, kw_status status)
@@ -118,6 +172,8 @@ static bool serve_one(session *self)
     exchange->reply = kw_message_new("ok");
     exchange->has_key = false;
     if (in_step)
+        status = follow_sender(self);
+    if (status == KW_OK)
         status = self->version == 0 ? greet(self) : kw_requests_handle(exchange);
     bool goes_on = in_step && self->version != 0;
     return queue_reply(self, status) == KW_OK && send_replies(self, goes_on) == KW_OK && goes_on;
@@ -127,6 +183,9 @@ void kw_session_run(kw_service *service, kw_channel *channel, const kw_peer *pee
                     kw_account *account)
 {
     session self = {.channel = channel,
+                    .identity.connected = peer,
+                    .first_account = account,
+                    .user = peer->credentials.uid,
                     .exchange = {.service = service, .peer = peer, .handles.account = account}};
 
     channel->stream.spin.serves = true;
@@ -136,6 +195,8 @@ void kw_session_run(kw_service *service, kw_channel *channel, const kw_peer *pee
     kw_channel_reset(channel);
     forget_request(&self);
     kw_handles_free(&self.exchange.handles);
+    close_account(&self, self.exchange.handles.account);
+    kw_identity_free(&self.identity);
     kw_buffer_free(&self.exchange.result);
 }
 

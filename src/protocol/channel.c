@@ -72,11 +72,15 @@ static kw_status fill(kw_channel *channel, size_t size, int64_t deadline)
     while (status == KW_OK && input->size < size) {
         size_t wanted = size > HEADER_SIZE ? size - input->size : READ_SIZE;
         uint8_t *space = kw_buffer_reserve(input, wanted);
+        uid_t earlier = channel->stream.sender.uid;
         size_t count = 0;
 
         if (space == NULL)
             return kw_fail_memory();
         status = kw_stream_receive(&channel->stream, space, wanted, deadline, &count);
+        /* A message goes by who ended it, so none but root may begin one for another user. */
+        if (input->size > 0 && earlier != 0 && earlier != channel->stream.sender.uid)
+            status = kw_fail(KW_ERROR_DENIED, "two users sent parts of one message");
         input->size += count;
     }
     return status;
@@ -88,6 +92,12 @@ static size_t read_header(const uint8_t *bytes)
 
     memcpy(&header, bytes, HEADER_SIZE);
     return ntohl(header);
+}
+
+kw_status kw_channel_await_start(kw_channel *channel)
+{
+    kw_channel_discard(channel);
+    return fill(channel, 1, KW_NO_DEADLINE);
 }
 
 kw_status kw_channel_await(kw_channel *channel, int64_t deadline, size_t *size)
@@ -146,4 +156,5 @@ void kw_channel_reset(kw_channel *channel)
     /* The socket is not written, because another thread may be reading it to shut it down. */
     channel->delivered = 0;
     channel->sent = 0;
+    channel->stream.has_sent = false;
 }

@@ -28,6 +28,9 @@ kw_status kw_channel_flush(kw_channel *channel, int64_t deadline);
 kw_status kw_channel_await(kw_channel *channel, int64_t deadline, size_t *size);
 kw_status kw_channel_receive(kw_channel *channel, int64_t deadline, kw_message *message);
 
+/* Waits for the first byte of the next message, however long that takes. */
+kw_status kw_channel_await_start(kw_channel *channel);
+
 /* Whether a whole message has already arrived behind the last received one. */
 bool kw_channel_has_next(const kw_channel *channel);
 

@@ -7,7 +7,8 @@
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <pthread.h>
-#include <sys/socket.h>
+#include <string.h>
+#include <unistd.h>
 
 /* Not a blocking recv, which the kernel also wakes whenever the peer reads what we sent. */
 static kw_status sleep_until_ready(int socket, short event, int64_t deadline)
@@ -161,6 +162,68 @@ void kw_stream_end_tls(kw_stream *stream)
     stream->tls = NULL;
 }
 
+typedef union credentials_space {
+    struct cmsghdr header;
+    uint8_t bytes[CMSG_SPACE(sizeof(struct ucred))];
+} credentials_space;
+
+static ssize_t send_as(int socket, kw_span bytes, uid_t user)
+{
+    struct ucred credentials = {getpid(), user, getegid()};
+    credentials_space control = {.bytes = {0}};
+    struct msghdr message = {.msg_iov = &(struct iovec){(void *)(uintptr_t)bytes.data, bytes.size},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof(control)};
+
+    control.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(credentials)),
+                                      .cmsg_level = SOL_SOCKET,
+                                      .cmsg_type = SCM_CREDENTIALS};
+    memcpy(control.bytes + CMSG_LEN(0), &credentials, sizeof(credentials));
+    return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+/*
+ * The kernel tells keyd our real user. A set-user-ID program names the user that it connected as
+ * instead, which the kernel lets it do until it gives that user up.
+ */
+static ssize_t send_plain(kw_stream *stream, kw_span bytes)
+{
+    if (!stream->has_sent) {
+        stream->has_sent = true;
+        stream->user = geteuid();
+        stream->claims_user = stream->user != getuid() && getuid() != 0;
+    }
+    if (stream->claims_user) {
+        ssize_t result = send_as(stream->socket, bytes, stream->user);
+
+        if (result >= 0 || is_temporary(result))
+            return result;
+        stream->claims_user = false;
+    }
+    return send(stream->socket, bytes.data, bytes.size, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+/* The credentials come first and fill the room, so the kernel can pass us no descriptor. */
+static ssize_t receive_with_sender(kw_stream *stream, struct iovec space)
+{
+    credentials_space control;
+    struct msghdr message = {.msg_iov = &space,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof(control)};
+    ssize_t result = recvmsg(stream->socket, &message, MSG_DONTWAIT);
+
+    if (result <= 0)
+        return result;
+    if (CMSG_FIRSTHDR(&message) == NULL || control.header.cmsg_type != SCM_CREDENTIALS) {
+        errno = EPROTO;
+        return -1;
+    }
+    memcpy(&stream->sender, control.bytes + CMSG_LEN(0), sizeof(stream->sender));
+    return result;
+}
+
 kw_status kw_stream_send(kw_stream *stream, kw_span bytes, int64_t deadline, size_t *count)
 {
     kw_status status = KW_OK;
@@ -171,7 +234,7 @@ kw_status kw_stream_send(kw_stream *stream, kw_span bytes, int64_t deadline, siz
         return status;
     }
     while (status == KW_OK) {
-        ssize_t result = send(stream->socket, bytes.data, bytes.size, MSG_NOSIGNAL | MSG_DONTWAIT);
+        ssize_t result = send_plain(stream, bytes);
         if (result > 0) {
             *count = (size_t)result;
             stream->spin.has_sent = true;
@@ -196,7 +259,9 @@ kw_status kw_stream_receive(kw_stream *stream, uint8_t *space, size_t room, int6
         status = wait_for(stream, POLLIN, deadline);
         if (status != KW_OK)
             return status;
-        ssize_t result = recv(stream->socket, space, room, MSG_DONTWAIT);
+        ssize_t result = stream->notes_sender
+                             ? receive_with_sender(stream, (struct iovec){space, room})
+                             : recv(stream->socket, space, room, MSG_DONTWAIT);
         if (result > 0) {
             *count = (size_t)result;
             return KW_OK;

@@ -5,6 +5,7 @@
 #include "protocol/spin.h"
 
 #include <openssl/types.h>
+#include <sys/socket.h>
 
 /* Deadlines are times of kw_clock_now. */
 #define KW_NO_DEADLINE INT64_MAX
@@ -23,6 +24,11 @@ typedef struct kw_stream {
     SSL *tls;
     kw_waiter *waiter; /* may be NULL */
     kw_spin spin;
+    bool notes_sender;   /* for a Unix socket with SO_PASSCRED */
+    struct ucred sender; /* then, of the bytes last received, which never have two */
+    bool has_sent;
+    bool claims_user; /* we began to send with an effective user that is not our real one */
+    uid_t user;
 } kw_stream;
 
 /*

@@ -27,6 +27,13 @@ static bool become([[maybe_unused]] kw_session *session, char **words)
            setuid(user->pw_uid) == 0;
 }
 
+/* run-by USER: as in a set-user-ID program of root's that this user has started */
+static bool run_by([[maybe_unused]] kw_session *session, char **words)
+{
+    const struct passwd *user = getpwnam(words[0]);
+    return user != NULL && setresuid(user->pw_uid, 0, 0) == 0;
+}
+
 static bool close_all([[maybe_unused]] kw_session *session, [[maybe_unused]] char **words)
 {
     for (int descriptor = FIRST; descriptor <= END; descriptor++)
@@ -75,6 +82,7 @@ bool kw_reused_descriptors_are_untouched(void)
 const kw_step kw_process_steps[] = {
     {"become", 1, become},
     {"close-all", 0, close_all},
+    {"run-by", 1, run_by},
     {"reuse", 1, reuse},
     {0},
 };
