@@ -4,7 +4,7 @@
 
 #define LONGEST_HEADER 9
 
-#if CBOR_MAJOR_VERSION == 0 && CBOR_MINOR_VERSION < 10
+#if CBOR_MAJOR_VERSION == 0 && CBOR_MINOR_VERSION < 9
 typedef size_t cbor_length;
 #else
 typedef uint64_t cbor_length;
