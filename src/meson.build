@@ -106,6 +106,7 @@ if with_tpm
     'backends/tpm/operation.c',
     'backends/tpm/parent.c',
     'backends/tpm/run.c',
+    'backends/tpm/scheme.c',
     'backends/tpm/session.c',
     'backends/tpm/tpm.c',
     'backends/tpm/wrap.c',

@@ -21,6 +21,7 @@ typedef struct creation {
     TPM2B_PUBLIC public;
     TPM2B_PRIVATE private;
     TPM2B_SENSITIVE sensitive; /* of an imported key */
+    bool is_untested;          /* the TPM has not said whether it has the type */
     kw_tpm_object object;      /* of a TSS2 key */
 } creation;
 
@@ -49,7 +50,10 @@ static kw_status prepare(kw_tpm *tpm, creation *self)
 
     if (kw_tpm_code(result) <= UINT8_MAX && (result & TPM2_RC_FMT1) != 0)
         return kw_tpm_refuse_type(&self->spec);
-    kw_status status = kw_tpm_check(link, result, "test the key's type");
+    /* Some chips lack the command. They refuse a type when it comes to making the key. */
+    self->is_untested = kw_tpm_code(result) == TPM2_RC_COMMAND_CODE;
+    kw_status status =
+        self->is_untested ? KW_OK : kw_tpm_check(link, result, "test the key's type");
     if (status == KW_OK)
         status = kw_tpm_policy_mark(self->terms->policy, &self->public.publicArea.authPolicy);
     if (status == KW_OK && pcrs[0] != '\0') {
@@ -64,11 +68,14 @@ static kw_status prepare(kw_tpm *tpm, creation *self)
 
 static kw_status check_creation(kw_tpm *tpm, const creation *self, TSS2_RC result, const char *what)
 {
+    const TPMT_PUBLIC *area = &self->public.publicArea;
+    TPM2_RC code = kw_tpm_code(result);
     /* Only now does a TPM look at the exponent. */
-    if (self->public.publicArea.type == TPM2_ALG_RSA &&
-        self->public.publicArea.parameters.rsaDetail.exponent != 0 &&
-        (kw_tpm_code(result) == TPM2_RC_VALUE || kw_tpm_code(result) == TPM2_RC_RANGE ||
-         kw_tpm_code(result) == TPM2_RC_KEY))
+    bool has_exponent = area->type == TPM2_ALG_RSA && area->parameters.rsaDetail.exponent != 0;
+
+    if ((self->is_untested || has_exponent) &&
+        (code == TPM2_RC_VALUE || code == TPM2_RC_RANGE || code == TPM2_RC_KEY ||
+         code == TPM2_RC_KEY_SIZE || code == TPM2_RC_CURVE || code == TPM2_RC_TYPE))
         return kw_tpm_refuse_type(&self->spec);
     return kw_tpm_parent_check(tpm, &self->parent, result, what);
 }

@@ -6,11 +6,14 @@
 #include "backends/tpm/operation.h"
 
 #include "backends/tpm/area.h"
+#include "backends/tpm/scheme.h"
 #include "backends/tpm/session.h"
 #include "core/crypto/context.h"
 #include "core/crypto/numbers.h"
 #include "core/crypto/raw_rsa.h"
 
+#include <inttypes.h>
+#include <openssl/rsa.h>
 #include <string.h>
 
 typedef struct operation {
@@ -49,6 +52,13 @@ static kw_status prepare_key(kw_tpm *tpm, operation *self)
     return status;
 }
 
+/* A stale handle may name a key with a scheme of its own, so believe only a fresh one. */
+static bool is_refusal(const kw_tpm *tpm, const operation *self, TSS2_RC result)
+{
+    return kw_tpm_is_scheme_refused(kw_tpm_code(result)) &&
+           self->key->object.loaded_in == tpm->link.attempt;
+}
+
 static kw_status check(kw_tpm *tpm, const operation *self, TSS2_RC result)
 {
     self->key->has_worked |= result == TSS2_RC_SUCCESS;
@@ -56,6 +66,8 @@ static kw_status check(kw_tpm *tpm, const operation *self, TSS2_RC result)
     if (kw_tpm_is_wrong_password(&tpm->link, result) && kw_tpm_code(result) == TPM2_RC_AUTH_FAIL &&
         self->key->object.loaded_in == tpm->link.attempt)
         return kw_fail(KW_ERROR_DENIED, "this TPM key has a password, which Keyward cannot give");
+    if (self->key->lacks_raw_rsa && is_refusal(tpm, self, result))
+        return kw_tpm_refuse_scheme(self->request);
     return kw_tpm_check(&tpm->link, result, kw_operation_name(self->request->operation));
 }
 
@@ -65,26 +77,127 @@ static kw_status signed_by_another_key(kw_tpm *tpm)
     return kw_fail(KW_ERROR_INTERNAL, "the TPM's signature does not match the public key");
 }
 
+static kw_status sign_digest(kw_tpm *tpm, operation *self, TPMT_SIGNATURE **output)
+{
+    static const TPMT_TK_HASHCHECK no_ticket = {.tag = TPM2_ST_HASHCHECK,
+                                                .hierarchy = TPM2_RH_NULL};
+    kw_status status = prepare_key(tpm, self);
+
+    if (status != KW_OK)
+        return status;
+    return check(tpm, self,
+                 Esys_Sign(tpm->link.esys, self->key->object.handle, self->sessions[0],
+                           ESYS_TR_NONE, ESYS_TR_NONE, &self->digest, &self->scheme, &no_ticket,
+                           output));
+}
+
+/* The TPM chooses the salt's length. Some take the longest, which TLS 1.3 rejects. */
+static kw_status check_pss(kw_tpm *tpm, const operation *self, kw_span signature)
+{
+    EVP_PKEY *public = self->key->file->public;
+    const kw_request *request = self->request;
+
+    if (kw_tpm_is_pss_signature(public, request, (int)request->salt_length, signature))
+        return KW_OK;
+    if (!kw_tpm_is_pss_signature(public, request, RSA_PSS_SALTLEN_AUTO, signature))
+        return signed_by_another_key(tpm);
+    return kw_fail(KW_ERROR_UNSUPPORTED,
+                   KW_TPM_NO_RAW_RSA "its own PSS salt is not the %" PRIu64
+                                     " bytes asked for" KW_FIX
+                                     "set rsa_pss_saltlen to digest or max, or use an EC key",
+                   request->salt_length);
+}
+
+static kw_status sign_padded(kw_tpm *tpm, operation *self)
+{
+    TPMT_SIGNATURE *output = NULL;
+    kw_rsa_block block = {.size = self->block.size};
+    kw_status status = kw_tpm_scheme_to_sign(self->request, &self->scheme, &self->digest);
+
+    if (status == KW_OK)
+        status = sign_digest(tpm, self, &output);
+    if (status != KW_OK)
+        return status;
+    const TPM2B_PUBLIC_KEY_RSA *number = &output->signature.rsassa.sig;
+    bool fits = output->sigAlg == self->scheme.scheme &&
+                kw_span_widen((kw_span){number->buffer, number->size}, block.bytes, block.size);
+    Esys_Free(output);
+    if (fits && self->request->padding == KW_PADDING_PSS)
+        status = check_pss(tpm, self, (kw_span){block.bytes, block.size});
+    else if (!fits || !kw_raw_rsa_is_signature(self->key->file->public, &self->block, &block))
+        status = signed_by_another_key(tpm);
+    if (status != KW_OK)
+        return status;
+    return kw_raw_rsa_finish(self->key->file->public, self->request, &block, self->result);
+}
+
+static TSS2_RC decrypt_block(kw_tpm *tpm, const operation *self, const TPMT_RSA_DECRYPT *scheme,
+                             const TPM2B_DATA *label, TPM2B_PUBLIC_KEY_RSA **output)
+{
+    TPM2B_PUBLIC_KEY_RSA input = {.size = (uint16_t)self->block.size};
+
+    /* The key has loaded, so its modulus fits the TPM's structures. */
+    memcpy(input.buffer, self->block.bytes, input.size);
+    TSS2_RC result =
+        Esys_RSA_Decrypt(tpm->link.esys, self->key->object.handle, self->sessions[0],
+                         self->sessions[1], ESYS_TR_NONE, &input, scheme, label, output);
+    if (result == TSS2_RC_SUCCESS)
+        kw_tpm_link_wipe_reply(&tpm->link);
+    return result;
+}
+
+static kw_status decrypt_padded(kw_tpm *tpm, operation *self)
+{
+    TPMT_RSA_DECRYPT scheme;
+    TPM2B_DATA label;
+    TPM2B_PUBLIC_KEY_RSA *output = NULL;
+    kw_status status = kw_tpm_scheme_to_decrypt(self->request, &scheme, &label);
+
+    if (status == KW_OK)
+        status = prepare_key(tpm, self);
+    if (status != KW_OK)
+        return status;
+    TSS2_RC result = decrypt_block(tpm, self, &scheme, &label, &output);
+    TPM2_RC code = kw_tpm_code(result);
+    /* The last is libtpms's answer to bad padding. */
+    if (code == TPM2_RC_VALUE || code == TPM2_RC_SIZE || code == TPM2_RC_FAILURE)
+        return kw_fail(KW_ERROR_DECRYPT, "decryption failed");
+    status = check(tpm, self, result);
+    if (status != KW_OK)
+        return status;
+    kw_buffer_append(self->result, (kw_span){output->buffer, output->size});
+    explicit_bzero(output, sizeof(*output));
+    Esys_Free(output);
+    return kw_buffer_status(self->result);
+}
+
+static kw_status run_padded(kw_tpm *tpm, operation *self)
+{
+    return self->request->operation == KW_SIGN ? sign_padded(tpm, self) : decrypt_padded(tpm, self);
+}
+
 static kw_status run_rsa(kw_tpm *tpm, void *argument)
 {
     static const TPMT_RSA_DECRYPT raw = {.scheme = TPM2_ALG_NULL};
     operation *self = argument;
     EVP_PKEY *public = self->key->file->public;
-    TPM2B_PUBLIC_KEY_RSA input = {.size = (uint16_t)self->block.size};
     TPM2B_PUBLIC_KEY_RSA *output = NULL;
     kw_rsa_block block = {.size = self->block.size};
-    kw_status status = prepare_key(tpm, self);
 
+    if (self->key->lacks_raw_rsa)
+        return run_padded(tpm, self);
+    kw_status status = prepare_key(tpm, self);
     if (status != KW_OK)
         return status;
-    /* The key has loaded, so its modulus fits the TPM's structures. */
-    memcpy(input.buffer, self->block.bytes, input.size);
-    status = check(tpm, self,
-                   Esys_RSA_Decrypt(tpm->link.esys, self->key->object.handle, self->sessions[0],
-                                    self->sessions[1], ESYS_TR_NONE, &input, &raw, NULL, &output));
+    TSS2_RC result = decrypt_block(tpm, self, &raw, NULL, &output);
+    if (is_refusal(tpm, self, result)) {
+        self->key->lacks_raw_rsa = true;
+        kw_tpm_session_end(&tpm->link, &tpm->link.brief_session);
+        return run_padded(tpm, self);
+    }
+    status = check(tpm, self, result);
     if (status != KW_OK)
         return status;
-    kw_tpm_link_wipe_reply(&tpm->link);
     if (!kw_span_widen((kw_span){output->buffer, output->size}, block.bytes, block.size) ||
         (self->request->operation == KW_SIGN &&
          !kw_raw_rsa_is_signature(public, &self->block, &block)))
@@ -111,18 +224,11 @@ static bool verifies(const operation *self, kw_span signature)
 
 static kw_status run_ecdsa(kw_tpm *tpm, void *argument)
 {
-    static const TPMT_TK_HASHCHECK no_ticket = {.tag = TPM2_ST_HASHCHECK,
-                                                .hierarchy = TPM2_RH_NULL};
     operation *self = argument;
     TPMT_SIGNATURE *output = NULL;
     kw_buffer der = {0};
-    kw_status status = prepare_key(tpm, self);
+    kw_status status = sign_digest(tpm, self, &output);
 
-    if (status == KW_OK)
-        status = check(tpm, self,
-                       Esys_Sign(tpm->link.esys, self->key->object.handle, self->sessions[0],
-                                 ESYS_TR_NONE, ESYS_TR_NONE, &self->digest, &self->scheme,
-                                 &no_ticket, &output));
     if (status != KW_OK)
         return status;
     const TPM2B_ECC_PARAMETER *r = &output->signature.ecdsa.signatureR;
