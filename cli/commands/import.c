@@ -29,7 +29,19 @@ static kw_status seal_ordinary(const kw_arguments *arguments, kw_span contents,
     return status;
 }
 
-/* Without --passin we try the empty password: many files do not say whether they have one. */
+/* An empty answer may mean "I forget", and a wrong try counts towards the TPM's lockout. */
+static kw_status read_tss2_password(const char *passin, const char *path, kw_buffer *password)
+{
+    kw_status status = kw_passphrase_read(passin, path, password);
+
+    if (passin == NULL && (status != KW_OK || password->size == 0))
+        return kw_fail(
+            KW_ERROR_INVALID,
+            "the TSS2 key's password is needed, and none was entered on a terminal" KW_FIX
+            "give it with --passin, or `--passin pass:` if the key has none");
+    return status;
+}
+
 static kw_status seal_tss2(const kw_arguments *arguments, kw_span der, const kw_holders *holders,
                            kw_keyfile **file)
 {
@@ -43,11 +55,18 @@ static kw_status seal_tss2(const kw_arguments *arguments, kw_span der, const kw_
         status =
             kw_fail(KW_ERROR_INVALID, "it is a TSS2 key, which only its own TPM can hold" KW_FIX
                                       "import it with --for tpm alone");
-    if (status == KW_OK && passin != NULL)
-        status = kw_passphrase_read(passin, arguments->operand, &password);
-    target.terms.password = kw_buffer_span(&password);
-    if (status == KW_OK)
+    bool is_open = kw_tss2_says_no_password(der);
+    bool needs_password = status == KW_OK;
+    if (needs_password && passin == NULL && (is_open || !kw_tss2_counts_strikes(&contents))) {
         status = kw_slots_add(file, &target, der);
+        needs_password = status == KW_ERROR_DENIED && !is_open;
+    }
+    if (needs_password) {
+        status = read_tss2_password(passin, arguments->operand, &password);
+        target.terms.password = kw_buffer_span(&password);
+        if (status == KW_OK)
+            status = kw_slots_add(file, &target, der);
+    }
     kw_buffer_free(&password);
     return status == KW_OK ? KW_OK : kw_fail_within(status, "%s", arguments->operand);
 }

@@ -1,13 +1,16 @@
 """Keys move both ways between Keyward and tpm2-openssl, and sign on the other side."""
 
 import hashlib
+import os
 import re
+import subprocess
+import termios
 
 import pytest
 from harness import conformance_der as der
 from harness import tpm_tools
 from harness.conformance_keys import known_key
-from harness.product import run
+from harness.product import KEYWARD, environment, run, wait_until
 from harness.site import ORDINARY_KEY_OPTIONS, Site
 from harness.tpm_site import TPM_PAIRINGS, check_signs, configure, tpm_released
 from harness.tpm_tools import PERSISTENT_PARENT, code_of, persist_parent
@@ -64,9 +67,9 @@ def to_tss2(site, key):
     return path
 
 
-def import_error(site, tss2, *options):
+def import_error(site, tss2, *options, **how):
     key = site.folder / "refused.pem"
-    result = site.keyward("import", tss2, "--out", key, *options, status=1)
+    result = site.keyward("import", tss2, "--out", key, *options, status=1, **how)
     assert not key.exists()
     return result.stderr
 
@@ -105,7 +108,58 @@ def test_their_file_is_taken_as_der_and_without_empty_auth(site):
         [der.sequence(*fields), der.pem(der.sequence(*without), LABEL)]
     ):
         variant.write_bytes(contents)
-        check_signs(site, site.import_key(variant, f"{index}.pem"))
+        key = site.folder / f"{index}.pem"
+        site.keyward("import", variant, "--out", key, *["--passin", "pass:"] * index)
+        check_signs(site, key)
+
+
+def strikes(site):
+    properties = site.tpm.tool("getcap", "properties-variable").stdout
+    return int(re.search(r"LOCKOUT_COUNTER: (\w+)", properties)[1], 16)
+
+
+def drop_empty_auth(tss2):
+    fields = [field for field in fields_of(tss2) if field[0] != EMPTY_AUTH_TAG]
+    tss2.write_bytes(der.pem(der.sequence(*fields), LABEL))
+
+
+def import_on_terminal(site, tss2, key, answer):
+    """Answers the prompt, and gives the exit status."""
+    ours, theirs = os.openpty()
+    command = ["setsid", "-cw", KEYWARD, "import", tss2, "--out", key]
+    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    with (
+        subprocess.Popen(command, env=environment(KEYWARD, site.config), **streams) as process,
+        open(ours, "r+b", buffering=0) as terminal,
+    ):
+        os.close(theirs)
+        seen = b""
+        while b"Passphrase for" not in seen:
+            seen += terminal.read(1)
+        wait_until(lambda: not termios.tcgetattr(terminal)[3] & termios.ECHO, "echo is off")
+        terminal.write(f"{answer}\n".encode())
+        return process.wait(120)
+
+
+@pytest.mark.parametrize("has_flag", [True, False])
+def test_a_forgotten_password_is_asked_for_and_costs_no_strike(site, has_flag):
+    tss2, key = peer_key(site, "p256", f"user-auth:{PASSWORD}"), site.folder / "key.pem"
+    if not has_flag:
+        drop_empty_auth(tss2)
+    assert "--passin" in import_error(site, tss2, start_new_session=True)
+    assert import_on_terminal(site, tss2, key, "") == 1
+    assert import_on_terminal(site, tss2, key, PASSWORD) == 0
+    check_signs(site, key)
+    assert strikes(site) == 0
+    import_error(site, tss2, "--passin", "pass:wrong")
+    assert strikes(site) == 1
+
+
+def test_a_key_outside_lockout_needs_neither_empty_auth_nor_a_terminal(site):
+    tss2, key = to_tss2(site, site.genkey("p256")), site.folder / "again.pem"
+    drop_empty_auth(tss2)
+    site.keyward("import", tss2, "--out", key, start_new_session=True)
+    check_signs(site, key)
 
 
 def test_their_persistent_parent_is_taken_as_a_signed_or_an_unsigned_number(site):

@@ -10,6 +10,10 @@
 #define FIELD_EMPTY_AUTH 0
 #define FIELD_DESCRIPTION 4
 
+/* Where a TPM2B_PUBLIC has the attribute noDA. */
+#define NO_DA_BYTE 8
+#define NO_DA_BIT 0x04
+
 static const uint8_t loadable_key[] = {FAMILY, LOADABLE};
 
 static bool read_type(kw_span der, kw_span *type, kw_span *fields)
@@ -68,6 +72,26 @@ kw_status kw_tss2_read(kw_span der, kw_tpm_slot *contents)
         !kw_der_read(&fields, V_ASN1_OCTET_STRING, &contents->private) || fields.size != 0)
         return kw_fail(KW_ERROR_DAMAGED, "the TSS2 key is damaged");
     return KW_OK;
+}
+
+bool kw_tss2_says_no_password(kw_span der)
+{
+    kw_span type;
+    kw_span fields;
+    kw_span field;
+    kw_span flag;
+    int tag = 0;
+
+    return read_type(der, &type, &fields) && kw_der_read_optional(&fields, &tag, &field) &&
+           tag == FIELD_EMPTY_AUTH && kw_der_read(&field, V_ASN1_BOOLEAN, &flag) &&
+           flag.size == 1 && flag.data[0] != 0;
+}
+
+bool kw_tss2_counts_strikes(const kw_tpm_slot *contents)
+{
+    kw_span public = contents->public;
+
+    return public.size <= NO_DA_BYTE || (public.data[NO_DA_BYTE] & NO_DA_BIT) == 0;
 }
 
 kw_status kw_tss2_write(const kw_tpm_slot *contents, kw_buffer *der)
