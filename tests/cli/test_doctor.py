@@ -270,7 +270,8 @@ def test_without_doctor_openssls_own_messages_are_as_documented(site):
     certificate = self_signed(site, key)
     without_provider = Nginx(site, key, certificate, config=None)
     assert "cannot load certificate key" in without_provider.test_config(1)
-    assert "Could not read" in run("openssl", "pkey", "-in", key, status=1).stderr
+    words = ("Could not read key from", "Could not find private key of key from")
+    assert run("openssl", "pkey", "-in", key, status=1).stderr.startswith(words)
     other = site.genkey("p256", "other.pem")
     assert "key values mismatch" in Nginx(site, other, certificate).test_config(1)
     edit(site.config, r"(?m)^activate = 1\n", "")
