@@ -12,13 +12,13 @@ bool kw_text_is_utf16(kw_span contents)
            (memcmp(contents.data, "\xff\xfe", 2) == 0 || memcmp(contents.data, "\xfe\xff", 2) == 0);
 }
 
-kw_status kw_text_from_utf16(kw_span contents, kw_buffer *text)
+static kw_status convert(const char *from, const char *to, kw_span contents, kw_buffer *text)
 {
-    iconv_t converter = iconv_open("UTF-8//IGNORE", "UTF-16");
+    iconv_t converter = iconv_open(to, from);
     if ((intptr_t)converter == -1)
         return kw_fail(KW_ERROR_UNSUPPORTED, "cannot read UTF-16: %m" KW_FIX "save it as UTF-8");
 
-    size_t room = 2 * contents.size;
+    size_t room = 2 * contents.size + 1;
     char *output = (char *)kw_buffer_reserve(text, room);
     char *input = (char *)contents.data;
 
@@ -29,6 +29,18 @@ kw_status kw_text_from_utf16(kw_span contents, kw_buffer *text)
     }
     iconv_close(converter);
     return kw_buffer_status(text);
+}
+
+/* In one call, glibc would pass the key through a buffer of its own, and free that unwiped. */
+kw_status kw_text_from_utf16(kw_span contents, kw_buffer *text)
+{
+    kw_buffer wide = {0};
+    kw_status status = convert("UTF-16", "WCHAR_T//IGNORE", contents, &wide);
+
+    if (status == KW_OK)
+        status = convert("WCHAR_T", "UTF-8//IGNORE", kw_buffer_span(&wide), text);
+    kw_buffer_free(&wide);
+    return status;
 }
 
 /* Takes the next line that is not blank, without the space around it. Empty at the end. */
