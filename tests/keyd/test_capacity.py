@@ -85,14 +85,20 @@ def test_connections_stop_at_keyds_capacity_and_one_user_gets_three_quarters(sit
         assert_served(wait_until(lambda: fill(stack, OTHER)[0], "there is room again")[0])
 
 
+def generate_without_end(client, batch=100):
+    for first in itertools.count(1, batch):
+        for handle in range(first, first + batch):
+            client.send("generate", handle=handle, type="ed25519")
+        yield from [client.receive() for _ in range(batch)]
+
+
 # The sanitizers turn mlock into nothing.
 @pytest.mark.unsanitized
 def test_a_user_who_fills_the_locked_memory_leaves_a_reserve_for_one_with_few_keys(site):
     start_with(site, "prlimit", f"--memlock={1 << 20}")
     site.switch("ipc")
     with connect_as(site, GREEDY) as greedy, connect_as(site, OTHER) as other:
-        replies = (greedy.call("generate", handle=n, type="ed25519") for n in itertools.count(1))
-        refusal = next(reply for reply in replies if reply["op"] != "ok")
+        refusal = next(reply for reply in generate_without_end(greedy) if reply["op"] != "ok")
         assert refusal["status"] == wire.LIMIT
         assert "1 MiB of locked memory are full" in refusal["reason"]
         for handle in range(1, 101):
