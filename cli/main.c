@@ -2,6 +2,7 @@
 #include "commands/command.h"
 
 #include "core/crypto/context.h"
+#include "print/print.h"
 
 #include <fcntl.h>
 #include <openssl/crypto.h>
@@ -84,8 +85,7 @@ static int report_wrong_usage(const kw_command *command)
 
 static int report_failure(void)
 {
-    fflush(stdout);
-    fprintf(stderr, "keyward: %s\n", kw_error_message());
+    kw_print_failure();
     return EXIT_FAILURE;
 }
 

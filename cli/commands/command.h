@@ -25,11 +25,13 @@ typedef struct kw_command {
 #define KW_NEW_KEY_OPTIONS                                                                         \
     (KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_USERS) |                               \
      KW_OPTION_BIT(KW_OPTION_USAGE) | KW_OPTION_BIT(KW_OPTION_PCRS) |                              \
-     KW_OPTION_BIT(KW_OPTION_VOLATILE) | KW_OPTION_BIT(KW_OPTION_FORCE))
+     KW_OPTION_BIT(KW_OPTION_VOLATILE) | KW_OPTION_BIT(KW_OPTION_NO_RECOVERY) |                    \
+     KW_OPTION_BIT(KW_OPTION_FORCE))
 #define KW_NEW_KEY_HELP                                                                            \
     "  --out FILE     Where to write the key file, with mode 0600\n"                               \
-    "  --for B,B      Its holders: backends such as ipc or tpm, or root:FILE\n"                    \
+    "  --for B,B      Its holders: backends such as ipc or tpm, root:FILE or public:FILE\n"        \
     "                 (default: the configured backend)\n"                                         \
+    "  --no-recovery  Add no slot for the setting `recovery`\n"                                    \
     "  --users U,U    Who may use the key through keyd: users, @groups, certificate names\n"       \
     "  --usage O,O    What it may do, among sign, decrypt and derive\n"                            \
     "  --pcrs PCRS    Bind a TPM slot to the present values of PCRs, such as sha256:0,7\n"

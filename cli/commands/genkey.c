@@ -1,6 +1,7 @@
 #include "commands/command.h"
 
 #include "keys/slots.h"
+#include "print/print.h"
 #include "print/report.h"
 
 #include <stdio.h>
@@ -34,8 +35,11 @@ static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
     if (status == KW_OK)
         status = kw_slots_prove_and_write(file, &holders, &output);
     if (status == KW_OK) {
-        printf("Wrote %s.\n", output.path);
-        if (holders.count > 1)
+        printf("Wrote %s.\n", kw_shown(output.path));
+        if (holders.count == 2 && holders.last_is_implied)
+            puts("To get its recovery slot, the key passed through this command's memory.\n"
+                 "With --no-recovery a key is born inside its holder.");
+        else if (holders.count > 1)
             puts("To reach several holders, the key passed through this command's memory.");
         putchar('\n');
         status = kw_report_print(file);
@@ -49,10 +53,11 @@ const kw_command kw_command_genkey = {
     .name = "genkey",
     .summary = "Make a new sealed key",
     .synopsis = "--type TYPE --out FILE [--for B,B] [--pcrs PCRS]\n"
-                "                      [--users U,U] [--usage O,O] [--volatile] [--force]",
+                "                      [--users U,U] [--usage O,O] [--volatile]\n"
+                "                      [--no-recovery] [--force]",
     .help = "Makes a key, proves that each of its slots works, and writes the key file. For one\n"
-            "holder the key is born inside it. For several it passes through this command's\n"
-            "memory.\n\n"
+            "holder the key is born inside it. For several, or with the setting `recovery`, it\n"
+            "passes through this command's memory.\n\n"
             "Options:\n"
             "  --type TYPE    p256, p384, p521, rsa2048, rsa3072, rsa4096, ed25519 or x25519;\n"
             "                 with OpenSSL 3.5 or later also mldsa44, mldsa65 or "

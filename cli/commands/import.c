@@ -2,12 +2,17 @@
 
 #include "core/base/file.h"
 #include "core/keyfile/tss2.h"
+#include "files/path.h"
 #include "keys/input.h"
 #include "keys/passphrase.h"
+#include "keys/proof.h"
 #include "keys/slots.h"
+#include "print/print.h"
 #include "print/report.h"
 
 #include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
 
 static kw_status check(const kw_arguments *arguments)
 {
@@ -71,7 +76,7 @@ static kw_status seal_tss2(const kw_arguments *arguments, kw_span der, const kw_
     return status == KW_OK ? KW_OK : kw_fail_within(status, "%s", arguments->operand);
 }
 
-static kw_status seal(const kw_arguments *arguments, const kw_holders *holders, kw_keyfile **file)
+static kw_status seal(const kw_arguments *arguments, kw_holders *holders, kw_keyfile **file)
 {
     kw_buffer contents = {0};
     kw_buffer tss2 = {0};
@@ -79,6 +84,10 @@ static kw_status seal(const kw_arguments *arguments, const kw_holders *holders, 
     kw_status status = kw_file_read(arguments->operand, &contents);
     if (status == KW_OK)
         status = kw_input_find_tss2(kw_buffer_span(&contents), &tss2);
+    if (tss2.size > 0 && holders->last_is_implied) {
+        kw_print_warning("the key gets no recovery slot, because its TPM never gives it up");
+        kw_holders_drop_implied(holders);
+    }
     if (status == KW_OK)
         status = tss2.size > 0 ? seal_tss2(arguments, kw_buffer_span(&tss2), holders, file)
                                : seal_ordinary(arguments, kw_buffer_span(&contents), holders, file);
@@ -87,27 +96,79 @@ static kw_status seal(const kw_arguments *arguments, const kw_holders *holders, 
     return status;
 }
 
+/* The key file that an earlier run may have written, or NULL. */
+static kw_keyfile *read_earlier(const kw_output *output, const char *original)
+{
+    kw_buffer contents = {0};
+    kw_keyfile *file = NULL;
+    struct stat info;
+
+    if (!output->replace && stat(output->path, &info) == 0 && S_ISREG(info.st_mode) &&
+        !kw_path_same_file(original, output->path) &&
+        kw_file_read(output->path, &contents) == KW_OK)
+        (void)kw_keyfile_from_contents(kw_buffer_span(&contents), &file);
+    kw_buffer_free(&contents);
+    return file;
+}
+
+static bool same_pcrs(const kw_keyfile *earlier, const kw_keyfile *file, const kw_slot *slot)
+{
+    const kw_kind *kind = kw_kind_named(slot->holder.kind);
+    char had[KW_TPM_PCRS_SIZE] = "";
+    char wanted[KW_TPM_PCRS_SIZE] = "";
+    const kw_slot *old;
+
+    if (kind->read_pcrs == NULL || kw_keyfile_find_slot(earlier, &slot->holder, &old) != KW_OK)
+        return true;
+    kind->read_pcrs(earlier, old, had);
+    kind->read_pcrs(file, slot, wanted);
+    return strcmp(had, wanted) == 0;
+}
+
+/* Whether `earlier` does all that `file` would. It may have gained slots since. */
+static kw_status check_earlier(const char *path, const kw_keyfile *earlier, const kw_keyfile *file,
+                               const kw_holders *holders)
+{
+    bool same_terms = kw_span_equal(earlier->policy, file->policy);
+
+    for (size_t i = 0; i < file->slot_count; i++)
+        same_terms = same_terms && same_pcrs(earlier, file, &file->slots[i]);
+    if (!kw_span_equal(earlier->public_key, file->public_key))
+        kw_error_set("it holds another key");
+    else if (!same_terms)
+        kw_error_set("it holds this key with other users, usage or PCRs");
+    else if (kw_prove_slots(holders, earlier) == KW_OK)
+        return KW_OK;
+    return kw_fail(KW_ERROR_FILE, "%s already exists, and %s" KW_FIX "use --force to replace it",
+                   path, kw_error_without_fix());
+}
+
 static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
     const char *original = arguments->operand;
     const kw_output output = kw_command_output(arguments);
     kw_holders holders = {0};
     kw_keyfile *file = NULL;
+    kw_keyfile *earlier = read_earlier(&output, original);
 
     /* Everything that can be refused comes before the prompt for a passphrase. */
-    kw_status status = kw_output_check_apart_from(&output, original);
+    kw_status status = earlier != NULL ? KW_OK : kw_output_check_apart_from(&output, original);
     if (status == KW_OK)
         status = kw_holders_open(invocation, arguments, KW_OPTION_FOR, &holders);
     if (status == KW_OK)
         status = seal(arguments, &holders, &file);
     if (status == KW_OK)
-        status = kw_slots_prove_and_write(file, &holders, &output);
+        status = earlier != NULL ? check_earlier(output.path, earlier, file, &holders)
+                                 : kw_slots_prove_and_write(file, &holders, &output);
     if (status == KW_OK) {
-        printf("Wrote %s.\nThe original, %s, still exists and still holds the key.\n"
+        printf(earlier != NULL ? "%s already holds this key, and is unchanged.\n" : "Wrote %s.\n",
+               kw_shown(output.path));
+        printf("The original, %s, still exists and still holds the key.\n"
                "Delete it and its copies, or take them offline, once the new file is in use.\n\n",
-               output.path, original);
-        status = kw_report_print(file);
+               kw_shown(original));
+        status = kw_report_print(earlier != NULL ? earlier : file);
     }
+    kw_keyfile_free(earlier);
     kw_keyfile_free(file);
     kw_holders_close(&holders);
     return status;
@@ -117,10 +178,11 @@ const kw_command kw_command_import = {
     .name = "import",
     .summary = "Seal an existing key",
     .synopsis = "FILE --out FILE [--for B,B] [--pcrs PCRS] [--volatile]\n"
-                "                      [--users U,U] [--usage O,O] [--passin ARG] [--force]",
+                "                      [--users U,U] [--usage O,O] [--passin ARG]\n"
+                "                      [--no-recovery] [--force]",
     .help = "Seals an ordinary private key (PKCS#8, PKCS#1 or SEC1, in PEM or DER, or PKCS#12)\n"
             "and proves that each slot works. From a bundle it takes the first key. The original\n"
-            "is left alone, and its certificate stays valid.\n"
+            "is left alone, and its certificate stays valid. Run again, it changes nothing.\n"
             "Also takes a TSS2 PRIVATE KEY file of tpm2-openssl, for the TPM that made it.\n\n"
             "Options:\n" KW_NEW_KEY_HELP
             "  --passin ARG   The passphrase of an encrypted key: pass:TEXT, env:VARIABLE,\n"

@@ -19,7 +19,7 @@ typedef struct reseal {
     const char *root_option; /* --root, or NULL */
     kw_keyfile *file;
     kw_holders added;
-    bool sealed[KW_LIST_LIMIT]; /* false for an added holder whose slot already worked */
+    bool sealed[KW_LIST_LIMIT + 1]; /* false for an added holder whose slot already worked */
     kw_holder dropped[KW_LIST_LIMIT];
     size_t dropped_count;
     bool changed;
@@ -78,14 +78,13 @@ static kw_status find_by_name(const kw_keyfile *file, const char *name, kw_holde
     return KW_ERROR_INVALID;
 }
 
-/* "ipc" and root:FILE appear nowhere in a key file, so we must ask who they are. */
+/* "ipc" and files appear nowhere in a key file, so we must ask who they are. */
 static kw_status find_holder(const reseal *self, const char *name, kw_holder *holder)
 {
     kw_open_holder target = {0};
     const kw_slot *slot;
 
-    if (kw_route_of(name) != KW_ROUTE_KEYD &&
-        strncmp(name, KW_ROOT_PREFIX, strlen(KW_ROOT_PREFIX)) != 0)
+    if (kw_route_of(name) != KW_ROUTE_KEYD && kw_holder_file(name) == NULL)
         return find_by_name(self->file, name, holder);
 
     kw_status status = kw_holder_open(self->invocation, name, &target);
@@ -104,6 +103,9 @@ static kw_status choose_dropped(reseal *self, const kw_list *names)
         kw_status status = find_holder(self, names->items[i], &holder);
         if (status != KW_OK)
             return status;
+        if (self->added.last_is_implied &&
+            kw_holder_equal(&self->added.items[self->added.count - 1].holder, &holder))
+            kw_holders_drop_implied(&self->added);
         if (kw_holders_include(&self->added, &holder))
             return kw_fail(KW_ERROR_INVALID, "--add and --drop both name %s",
                            kw_holder_text(&holder, text));
@@ -163,6 +165,11 @@ static kw_status add_slots(reseal *self)
 
     for (size_t i = 0; status == KW_OK && i < self->added.count; i++) {
         const kw_open_holder *target = &self->added.items[i];
+        /* The setting `recovery` is no reason to open a key that nothing else needs opened. */
+        if (i + 1 == self->added.count && self->added.last_is_implied && private_key.size == 0) {
+            kw_holders_drop_implied(&self->added);
+            break;
+        }
         if (target->terms.pcrs.size == 0 && has_slot(self->file, &target->holder) &&
             kw_prove_slot(target, self->file) == KW_OK)
             continue;
@@ -181,8 +188,9 @@ static bool holder_proves(const reseal *self, kw_status status, kw_open_holder *
                           kw_buffer *reasons)
 {
     char text[KW_HOLDER_TEXT_SIZE];
+    const kw_holder half = kw_recovery_holder(&target->holder);
 
-    if (status == KW_OK && !has_slot(self->file, &target->holder))
+    if (status == KW_OK && !has_slot(self->file, &target->holder) && !has_slot(self->file, &half))
         status = kw_fail(KW_ERROR_WRONG_HOLDER, "%s would have no slot",
                          kw_holder_text(&target->holder, text));
     if (status == KW_OK)
@@ -251,8 +259,8 @@ static kw_status drop_slots(reseal *self)
         status = kw_slots_remove(&self->file, &self->dropped[i]);
         self->changed = true;
     }
-    /* Added slots are proved in any case, and they remain. */
-    if (status == KW_OK && self->added.count == 0)
+    /* Added slots are proved in any case, and they remain. A public half proves too little. */
+    if (status == KW_OK && self->dropped_count > 0 && !kw_holders_can_use_keys(&self->added))
         status = prove_a_remaining_slot(self);
     return status;
 }
@@ -357,11 +365,11 @@ const kw_command kw_command_reseal = {
     .help = "Adds and drops slots of a key file in place, keeping its owner, mode and links.\n"
             "It proves each new slot, and a remaining slot before it drops one.\n\n"
             "Options:\n"
-            "  --add B,B      New holders: backends such as inproc or ipc, or root:FILE.\n"
-            "                 The key passes through this command's memory.\n"
+            "  --add B,B      New holders: backends such as inproc or ipc, root:FILE or\n"
+            "                 public:FILE. The key passes through this command's memory.\n"
             "  --pcrs PCRS    Bind a TPM slot to the present values of PCRs, such as sha256:0,7\n"
             "  --drop HOLDER  A holder id from `keyward show` or the start of one, a role or\n"
-            "                 kind that only one slot has, ipc, or root:FILE\n"
+            "                 kind that only one slot has, ipc, root:FILE or public:FILE\n"
             "  --root FILE    A root that opens one of the slots (default: the configured root)\n"
             "  --volatile     Accept an SMM driver with no TPM, whose slot ends at the next boot\n"
             "  --config FILE  Where the settings are (default: $OPENSSL_CONF)\n\n"

@@ -1,8 +1,30 @@
 #include "commands/command.h"
 
 #include "core/base/file.h"
+#include "core/keyfile/root.h"
 #include "keys/input.h"
 #include "print/report.h"
+
+#include <stdio.h>
+
+static kw_status check(const kw_arguments *arguments)
+{
+    if (kw_arguments_has(arguments, KW_OPTION_PUBLIC) &&
+        kw_arguments_has(arguments, KW_OPTION_JSON))
+        return kw_fail(KW_ERROR_INVALID, "--public prints PEM, so it cannot go with --json");
+    return KW_OK;
+}
+
+static kw_status print_public_half(const char *path)
+{
+    kw_buffer text = {0};
+
+    kw_status status = kw_root_read_public_half(path, &text);
+    if (status == KW_OK)
+        fwrite(text.data, 1, text.size, stdout);
+    kw_buffer_free(&text);
+    return status;
+}
 
 static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 {
@@ -10,6 +32,8 @@ static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
     kw_keyfile *file = NULL;
 
     (void)invocation;
+    if (kw_arguments_has(arguments, KW_OPTION_PUBLIC))
+        return print_public_half(arguments->operand);
     kw_status status = kw_file_read(arguments->operand, &contents);
     if (status == KW_OK)
         status = kw_input_parse_keyfile(arguments->operand, kw_buffer_span(&contents), &file);
@@ -24,15 +48,17 @@ static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
 const kw_command kw_command_show = {
     .name = "show",
     .summary = "Describe a key file and how safe its key is",
-    .synopsis = "FILE [--json]",
+    .synopsis = "FILE [--json | --public]",
     .help = "Prints a key file's type, fingerprint and slots, what its weakest slot protects\n"
             "against, and what would destroy the key. It opens no slot, so it needs no backend\n"
             "and no config.\n\n"
             "Options:\n"
-            "  --json  Print JSON, for scripts\n\n"
+            "  --json    Print JSON, for scripts\n"
+            "  --public  FILE is a recovery root: print its public half\n\n"
             "Example:\n"
             "  keyward show key.pem\n",
     .operand = "FILE",
-    .optional = KW_OPTION_BIT(KW_OPTION_JSON),
+    .optional = KW_OPTION_BIT(KW_OPTION_JSON) | KW_OPTION_BIT(KW_OPTION_PUBLIC),
+    .check = check,
     .run = run,
 };

@@ -31,16 +31,41 @@ kw_status kw_holder_open_root(const char *path, kw_open_holder *opened)
     return status;
 }
 
+static kw_status open_public(const char *path, kw_open_holder *opened)
+{
+    if (*path == '\0')
+        return kw_fail(KW_ERROR_INVALID, "\"" KW_PUBLIC_PREFIX "\" needs a file name after it");
+    kw_status status = kw_recovery_read(path, &opened->recovery);
+    opened->holder = opened->recovery.holder;
+    return status;
+}
+
+static const char *after(const char *prefix, const char *name)
+{
+    return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
+}
+
+const char *kw_holder_file(const char *name)
+{
+    const char *root = after(KW_ROOT_PREFIX, name);
+
+    return root != NULL ? root : after(KW_PUBLIC_PREFIX, name);
+}
+
 kw_status kw_holder_open(kw_invocation *invocation, const char *name, kw_open_holder *opened)
 {
     const kw_settings *settings;
+    const char *path = kw_holder_file(name);
 
-    if (strncmp(name, KW_ROOT_PREFIX, strlen(KW_ROOT_PREFIX)) == 0)
-        return kw_holder_open_root(name + strlen(KW_ROOT_PREFIX), opened);
+    if (path != NULL)
+        return after(KW_ROOT_PREFIX, name) != NULL ? kw_holder_open_root(path, opened)
+                                                   : open_public(path, opened);
 
     kw_status status = kw_backend_check_name(name);
     if (status != KW_OK)
-        return kw_fail(status, "%s (a root file is named as " KW_ROOT_PREFIX "FILE)",
+        return kw_fail(status,
+                       "%s (a root file is named as " KW_ROOT_PREFIX
+                       "FILE, and its public half as " KW_PUBLIC_PREFIX "FILE)",
                        kw_error_message());
     status = kw_invocation_settings(invocation, &settings);
     return status == KW_OK ? kw_holder_open_backend(name, settings, opened) : status;
@@ -82,6 +107,26 @@ static kw_status open_named(kw_invocation *invocation, const kw_list *names, kw_
     return KW_OK;
 }
 
+/* Holders that are files need no config, so there may be none. */
+static kw_status open_implied(kw_invocation *invocation, kw_holders *holders)
+{
+    kw_open_holder opened = {0};
+    const kw_settings *settings;
+
+    if (kw_invocation_settings(invocation, &settings) != KW_OK)
+        return KW_OK;
+    const char *path = kw_settings_get(settings, KW_SETTING_RECOVERY);
+    if (path == NULL)
+        return KW_OK;
+    kw_status status = open_public(path, &opened);
+    if (status != KW_OK)
+        return kw_fail_within(status, "the setting `recovery`");
+    holders->last_is_implied = !kw_holders_include(holders, &opened.holder);
+    if (holders->last_is_implied)
+        holders->items[holders->count++] = opened;
+    return KW_OK;
+}
+
 static kw_status bind_to_pcrs(kw_holders *holders, const char *pcrs)
 {
     bool bound = false;
@@ -109,6 +154,8 @@ kw_status kw_holders_open(kw_invocation *invocation, const kw_arguments *argumen
 
     if (status == KW_OK)
         status = open_named(invocation, &arguments->lists[list], holders);
+    if (status == KW_OK && !kw_arguments_has(arguments, KW_OPTION_NO_RECOVERY))
+        status = open_implied(invocation, holders);
     for (size_t i = 0; i < holders->count; i++) {
         holders->items[i].terms.policy = kw_buffer_span(&holders->policy);
         holders->items[i].terms.may_be_volatile = kw_arguments_has(arguments, KW_OPTION_VOLATILE);
@@ -123,6 +170,21 @@ bool kw_holders_include(const kw_holders *holders, const kw_holder *holder)
             return true;
     }
     return false;
+}
+
+bool kw_holders_can_use_keys(const kw_holders *holders)
+{
+    for (size_t i = 0; i < holders->count; i++) {
+        if (holders->items[i].backend != NULL)
+            return true;
+    }
+    return false;
+}
+
+void kw_holders_drop_implied(kw_holders *holders)
+{
+    holders->count -= holders->last_is_implied;
+    holders->last_is_implied = false;
 }
 
 void kw_holders_close(kw_holders *holders)

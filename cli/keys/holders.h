@@ -3,18 +3,24 @@
 
 #include "arguments.h"
 #include "backends/backend.h"
+#include "core/keyfile/recovery.h"
 #include "invocation.h"
 
 #define KW_ROOT_PREFIX "root:"
+#define KW_PUBLIC_PREFIX "public:"
 
 /* A holder, and the backend through which we reach it. Starts as {0}. */
 typedef struct kw_open_holder {
-    kw_backend *backend;
+    kw_backend *backend; /* NULL for the public half of a root, which can only seal */
+    kw_recovery recovery;
     kw_holder holder;
     kw_key_terms terms; /* for keys that it seals */
 } kw_open_holder;
 
-/* `name` is a backend or root:FILE. Contacts the holder. Only a backend needs the settings. */
+/* The FILE of root:FILE or public:FILE, or else NULL. */
+const char *kw_holder_file(const char *name);
+
+/* `name` is a backend or one of those. Contacts the holder. Only a backend needs the settings. */
 kw_status kw_holder_open(kw_invocation *invocation, const char *name, kw_open_holder *opened);
 kw_status kw_holder_open_backend(const char *name, const kw_settings *settings,
                                  kw_open_holder *opened);
@@ -23,16 +29,22 @@ void kw_holder_close(kw_open_holder *opened);
 
 /* Open holders that all differ. Starts as {0}. */
 typedef struct kw_holders {
-    kw_open_holder items[KW_LIST_LIMIT];
+    kw_open_holder items[KW_LIST_LIMIT + 1];
     size_t count;
-    kw_buffer policy; /* which their terms borrow */
+    bool last_is_implied; /* by the setting `recovery` */
+    kw_buffer policy;     /* which their terms borrow */
 } kw_holders;
 
 /*
- * Opens the holders in the option `list`, or else the configured backend, on the terms that other
- * options set. Call kw_holders_close, also after a failure.
+ * Opens the holders in the option `list`, or else the configured backend, and then the one in the
+ * setting `recovery`, on the terms that other options set. Call kw_holders_close, also after a
+ * failure.
  */
 kw_status kw_holders_open(kw_invocation *invocation, const kw_arguments *arguments, kw_option list,
                           kw_holders *holders);
 bool kw_holders_include(const kw_holders *holders, const kw_holder *holder);
+/* Whether one of them can use a key, and so prove its slot in full. */
+bool kw_holders_can_use_keys(const kw_holders *holders);
+/* Leaves out the one that the setting `recovery` added, if any. */
+void kw_holders_drop_implied(kw_holders *holders);
 void kw_holders_close(kw_holders *holders);

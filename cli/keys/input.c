@@ -3,7 +3,7 @@
 #include "core/base/pem.h"
 #include "core/crypto/context.h"
 #include "core/crypto/import.h"
-#include "core/keyfile/root.h"
+#include "core/keyfile/recovery.h"
 #include "core/keyfile/tss2.h"
 #include "files/text.h"
 #include "keys/passphrase.h"
@@ -33,6 +33,7 @@ static const struct {
 } other_labels[] = {
     {KW_KEYFILE_LABEL, KEYWARD_KEY},
     {KW_ROOT_LABEL, "a Keyward root, not a key"},
+    {KW_RECOVERY_LABEL, "the public half of a recovery root, not a key"},
     {KW_TSS2_LABEL, "a TPM key of tpm2-openssl's, which `keyward import` can take"},
     {"OPENSSH PRIVATE KEY", "an OpenSSH key, which OpenSSL cannot read; `ssh-keygen -p -m PKCS8 -f "
                             "COPY` converts a copy of an RSA or ECDSA key"},

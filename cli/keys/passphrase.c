@@ -1,5 +1,7 @@
 #include "keys/passphrase.h"
 
+#include "print/print.h"
+
 #include <fcntl.h>
 #include <limits.h>
 #include <openssl/evp.h>
@@ -78,7 +80,7 @@ static kw_status from_terminal(const char *subject, kw_buffer *passphrase)
                        subject);
     close(terminal);
 
-    snprintf(prompt, sizeof(prompt), "Passphrase for %s: ", subject);
+    snprintf(prompt, sizeof(prompt), "Passphrase for %s: ", kw_shown(subject));
     kw_status status = EVP_read_pw_string(text, sizeof(text) - 1, prompt, 0) == 0
                            ? from_text(text, passphrase)
                            : kw_fail(KW_ERROR_INVALID, "no passphrase was entered");

@@ -144,11 +144,21 @@ static kw_status prove_by_using(kw_key *key, const kw_keyfile *file)
                    file->spec.type->name);
 }
 
+static kw_status check_without_secret(const kw_holder *holder, const kw_keyfile *file)
+{
+    const kw_slot *slot;
+    kw_status status = kw_keyfile_find_slot(file, holder, &slot);
+
+    return status == KW_OK ? kw_recovery_check(file, slot) : status;
+}
+
 kw_status kw_prove_slot(const kw_open_holder *target, const kw_keyfile *file)
 {
     char holder[KW_HOLDER_TEXT_SIZE];
     kw_key *key = NULL;
 
+    if (target->backend == NULL)
+        return check_without_secret(&target->holder, file);
     kw_status status = kw_backend_load(target->backend, file, &key);
     if (status == KW_OK)
         status = prove_by_using(key, file);
@@ -159,13 +169,22 @@ kw_status kw_prove_slot(const kw_open_holder *target, const kw_keyfile *file)
     return KW_OK;
 }
 
+kw_status kw_prove_slots(const kw_holders *holders, const kw_keyfile *file)
+{
+    kw_status status = KW_OK;
+
+    for (size_t i = 0; status == KW_OK && i < holders->count; i++)
+        status = kw_prove_slot(&holders->items[i], file);
+    return status;
+}
+
 kw_status kw_prove_contents(const kw_holders *holders, kw_span contents)
 {
     kw_keyfile *file = NULL;
 
     kw_status status = kw_keyfile_from_contents(contents, &file);
-    for (size_t i = 0; status == KW_OK && i < holders->count; i++)
-        status = kw_prove_slot(&holders->items[i], file);
+    if (status == KW_OK)
+        status = kw_prove_slots(holders, file);
     kw_keyfile_free(file);
     return status;
 }

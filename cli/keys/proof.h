@@ -3,7 +3,9 @@
 
 #include "keys/holders.h"
 
+/* A public half proved what it could when it sealed, and here finds only damage. */
 kw_status kw_prove_slot(const kw_open_holder *target, const kw_keyfile *file);
+kw_status kw_prove_slots(const kw_holders *holders, const kw_keyfile *file);
 
 /* Proves each holder's slot in `contents`, the very bytes that are about to be written. */
 kw_status kw_prove_contents(const kw_holders *holders, kw_span contents);

@@ -1,6 +1,7 @@
 #include "keys/slots.h"
 
 #include "core/crypto/encoding.h"
+#include "core/crypto/import.h"
 #include "keys/proof.h"
 
 /* Rebuilds `*file` without the slot of `holder`, and with `added` if that is not NULL. */
@@ -55,6 +56,30 @@ static kw_status seal_inside(const kw_open_holder *target, const kw_key_spec *sp
     return status;
 }
 
+/* Does what a holder does with an imported key, but validates RSA, which is slow, only once. */
+static kw_status seal_to_public(const kw_recovery *recovery, kw_span private_key, kw_span policy,
+                                const kw_keyfile *file, kw_keyfile **sealed)
+{
+    kw_buffer public_key = {0};
+    kw_buffer usual_form = {0};
+    EVP_PKEY *key = NULL;
+
+    kw_status status = kw_import_decode(private_key, &key);
+    if (status == KW_OK && (file == NULL || !EVP_PKEY_is_a(key, "RSA")))
+        status = kw_import_accept(key);
+    if (status == KW_OK)
+        status = kw_crypto_encode_public(key, &public_key);
+    if (status == KW_OK)
+        status = kw_crypto_encode_private(key, &usual_form);
+    if (status == KW_OK)
+        status = kw_recovery_seal(recovery, kw_buffer_span(&usual_form),
+                                  kw_buffer_span(&public_key), policy, sealed);
+    EVP_PKEY_free(key);
+    kw_buffer_free(&public_key);
+    kw_buffer_free(&usual_form);
+    return status;
+}
+
 kw_status kw_slots_add(kw_keyfile **file, const kw_open_holder *target, kw_span private_key)
 {
     kw_key_terms terms = target->terms;
@@ -63,7 +88,10 @@ kw_status kw_slots_add(kw_keyfile **file, const kw_open_holder *target, kw_span 
 
     if (*file != NULL)
         terms.policy = (*file)->policy;
-    kw_status status = seal_inside(target, NULL, private_key, &terms, &sealed);
+    kw_status status =
+        target->backend != NULL
+            ? seal_inside(target, NULL, private_key, &terms, &sealed)
+            : seal_to_public(&target->recovery, private_key, terms.policy, *file, &sealed);
     if (status != KW_OK)
         return status;
     if (*file == NULL) {
@@ -105,7 +133,7 @@ kw_status kw_slots_generate(const kw_key_spec *spec, const kw_holders *holders, 
 {
     EVP_PKEY *key = NULL;
 
-    if (holders->count == 1)
+    if (holders->count == 1 && kw_holders_can_use_keys(holders))
         return seal_inside(&holders->items[0], spec, (kw_span){0}, &holders->items[0].terms, file);
     /* No holder seals a key for another, so a key for several must be born outside them all. */
     kw_status status = kw_key_spec_generate(spec, &key);
@@ -113,6 +141,19 @@ kw_status kw_slots_generate(const kw_key_spec *spec, const kw_holders *holders, 
         status = kw_slots_seal(key, holders, file);
     EVP_PKEY_free(key);
     return status;
+}
+
+bool kw_slots_can_recover(const kw_keyfile *file)
+{
+    for (size_t i = 0; i < file->slot_count; i++) {
+        const kw_slot *slot = &file->slots[i];
+        const kw_kind *kind = kw_kind_named(slot->holder.kind);
+
+        if (kw_role_of(&slot->holder)->is_offline &&
+            (kind->check_slot == NULL || kind->check_slot(file, slot) == KW_OK))
+            return true;
+    }
+    return false;
 }
 
 kw_status kw_slots_prove_and_write(const kw_keyfile *file, const kw_holders *holders,

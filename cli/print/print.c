@@ -1,10 +1,57 @@
 #include "print/print.h"
 
 #include <ctype.h>
+#include <limits.h>
+#include <openssl/asn1.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static bool progress_is_showing;
+
+/* The size of the first character, or 0 if it is no UTF-8 or would steer a terminal. */
+static size_t printable_size(const char *text)
+{
+    unsigned long code = 0;
+    int size = UTF8_getc((const unsigned char *)text, (int)strnlen(text, 4), &code);
+    bool is_control = code < ' ' || (code >= 0x7f && code < 0xa0);
+    bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+
+    return size <= 0 || is_control || reorders || code > 0x10ffff ? 0 : (size_t)size;
+}
+
+static bool is_printable(const char *text)
+{
+    for (size_t size = 0; *text != '\0'; text += size) {
+        size = printable_size(text);
+        if (size == 0)
+            return false;
+    }
+    return true;
+}
+
+const char *kw_shown(const char *name)
+{
+    static char texts[KW_SHOWN_LIMIT][4 * PATH_MAX];
+    static size_t turn;
+
+    if (is_printable(name))
+        return name;
+    char *text = texts[turn++ % KW_SHOWN_LIMIT];
+    char *end = stpcpy(text, "$'");
+    while (*name != '\0' && end < text + sizeof(texts[0]) - sizeof("\\000'")) {
+        size_t size = *name == '\'' || *name == '\\' ? 0 : printable_size(name);
+        if (size > 0)
+            end = mempcpy(end, name, size);
+        else
+            end += sprintf(end, "\\%03o", (unsigned char)*name);
+        name += size > 0 ? size : 1;
+    }
+    strcpy(end, "'");
+    return text;
+}
 
 static bool is_plain_word(const char *word)
 {
@@ -15,30 +62,68 @@ static bool is_plain_word(const char *word)
     return *word != '\0';
 }
 
+void kw_append_shell_word(kw_buffer *command, const char *word)
+{
+    const char *quote = is_plain_word(word) ? "" : "'";
+
+    kw_buffer_format(command, "%s", quote);
+    for (; *word != '\0'; word++)
+        kw_buffer_append(command, *word == '\'' ? kw_span_of_text("'\\''")
+                                                : (kw_span){(const uint8_t *)word, 1});
+    kw_buffer_format(command, "%s", quote);
+}
+
 void kw_print_shell_word(const char *word)
 {
-    if (is_plain_word(word)) {
-        fputs(word, stdout);
+    kw_buffer text = {0};
+
+    if (is_printable(word))
+        kw_append_shell_word(&text, word);
+    else
+        kw_buffer_format(&text, "%s", kw_shown(word));
+    if (!text.failed)
+        fwrite(text.data, 1, text.size, stdout);
+    kw_buffer_free(&text);
+}
+
+void kw_print_progress(const char *doing, size_t done, size_t total)
+{
+    static time_t shown_at;
+    time_t now = time(NULL);
+
+    if ((progress_is_showing && now == shown_at) || !isatty(STDERR_FILENO))
         return;
-    }
-    putchar('\'');
-    for (; *word != '\0'; word++) {
-        if (*word == '\'')
-            fputs("'\\''", stdout);
-        else
-            putchar(*word);
-    }
-    putchar('\'');
+    fprintf(stderr, "\r%s %zu", doing, done);
+    if (total > 0)
+        fprintf(stderr, " of %zu", total);
+    fputs("\033[K\r", stderr);
+    progress_is_showing = true;
+    shown_at = now;
+}
+
+void kw_print_progress_end(void)
+{
+    if (progress_is_showing)
+        fputs("\r\033[K", stderr);
+    progress_is_showing = false;
 }
 
 void kw_print_warning(const char *format, ...)
 {
     va_list values;
 
+    kw_print_progress_end();
     fflush(stdout);
     fputs("keyward: warning: ", stderr);
     va_start(values, format);
     vfprintf(stderr, format, values);
     va_end(values);
     fputc('\n', stderr);
+}
+
+void kw_print_failure(void)
+{
+    kw_print_progress_end();
+    fflush(stdout);
+    fprintf(stderr, "keyward: %s\n", kw_error_message());
 }

@@ -15,6 +15,7 @@ int main(void)
     tcase_set_timeout(tests, 120);
     add_bytes_tests(tests);
     add_channel_tests(tests);
+    add_hpke_tests(tests);
     add_inproc_tests(tests);
     add_keyfile_tests(tests);
     add_log_tests(tests);

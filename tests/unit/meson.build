@@ -2,6 +2,7 @@ unit_sources = files(
   'main.c',
   'test_bytes.c',
   'test_channel.c',
+  'test_hpke.c',
   'test_inproc.c',
   'test_keyfile.c',
   'test_log.c',

@@ -18,6 +18,7 @@
 
 void add_bytes_tests(TCase *tests);
 void add_channel_tests(TCase *tests);
+void add_hpke_tests(TCase *tests);
 void add_inproc_tests(TCase *tests);
 void add_keyfile_tests(TCase *tests);
 void add_log_tests(TCase *tests);

@@ -8,8 +8,11 @@
 #define KW_HOLDER_TEXT_SIZE (KW_HOLDER_NAME_SIZE + 2 * KW_HOLDER_ID_LIMIT + 16)
 
 #define KW_KIND_ROOT "root"
+#define KW_KIND_PUBLIC "public"
 #define KW_KIND_TPM "tpm"
 #define KW_KIND_SMM "smm"
+
+#define KW_ROOT_LABEL "KEYWARD ROOT"
 
 #define KW_ROLE_INPROC "inproc"
 #define KW_ROLE_KEYD "keyd"

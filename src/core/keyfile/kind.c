@@ -1,8 +1,18 @@
 #include "core/keyfile/kind.h"
 
+#include "core/keyfile/recovery.h"
+
 #include <string.h>
 
 #define DEVICE_LIMIT "only through keyd, and not against a user who can reach the device"
+#define ROOT_LIMIT "only against those who cannot read that root"
+#define RECOVERY_ROLE                                                                              \
+    {                                                                                              \
+        KW_ROLE_RECOVERY, 60,                                                                      \
+            "any attack on this machine, while the recovery root is kept offline",                 \
+            "anyone who gets the recovery root", "losing the recovery root file",                  \
+            .is_offline = true                                                                     \
+    }
 #define SMM_PROTECTS "root and the kernel, given locked flash and no S3 sleep"
 #define SMM_EXPOSED "firmware and physical attacks"
 
@@ -35,11 +45,8 @@ const kw_kind kw_kinds[] = {
                    .destroyed_by = "losing the inproc root file"},
                   {KW_ROLE_KEYD, 20, "a stolen key file, and a compromised application",
                    "root and the kernel", "losing keyd's root file", .is_keyds = true},
-                  {KW_ROLE_RECOVERY, 60,
-                   "any attack on this machine, while the recovery root is kept offline",
-                   "anyone who gets the recovery root", "losing the recovery root file",
-                   .is_offline = true}},
-        .policy_limit = "only against those who cannot read that root",
+                  RECOVERY_ROLE},
+        .policy_limit = ROOT_LIMIT,
         .keys_can_move = true,
         .backend = KW_BACKEND_INPROC,
         .route = KW_ROUTE_IN_PROCESS,
@@ -77,6 +84,13 @@ const kw_kind kw_kinds[] = {
         .lost_with = "this machine's TPM",
         .backend = "smm",
         .route = KW_ROUTE_IN_PROCESS,
+    },
+    {
+        .name = KW_KIND_PUBLIC,
+        .roles = {RECOVERY_ROLE},
+        .policy_limit = ROOT_LIMIT,
+        .keys_can_move = true,
+        .check_slot = kw_recovery_check,
     },
     {.policy_limit = DEVICE_LIMIT},
 };

@@ -36,6 +36,8 @@ typedef struct kw_kind {
     /* NULL unless it binds keys to PCRs. False if the slot is damaged, or bound to none. */
     bool (*read_pcrs)(const kw_keyfile *file, const kw_slot *slot, char pcrs[KW_TPM_PCRS_SIZE]);
     const char *destroyed_if_bound;
+    /* NULL unless damage to a slot shows without its holder. */
+    kw_status (*check_slot)(const kw_keyfile *file, const kw_slot *slot);
 
     /* The rest is for a kind with a backend. keyd serves each that the build has. */
     const char *backend;

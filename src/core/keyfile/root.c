@@ -4,6 +4,7 @@
 #include "core/base/file.h"
 #include "core/base/pem.h"
 #include "core/crypto/context.h"
+#include "core/keyfile/recovery.h"
 
 #include <openssl/core_names.h>
 #include <openssl/kdf.h>
@@ -131,6 +132,19 @@ kw_status kw_root_to_pem(const kw_root *root, kw_buffer *text)
     return status;
 }
 
+kw_status kw_root_read_public_half(const char *path, kw_buffer *text)
+{
+    kw_root root;
+    kw_recovery half;
+
+    kw_status status = kw_root_read(path, &root);
+    if (status == KW_OK)
+        status =
+            kw_recovery_derive(&root.holder, (kw_span){root.secret, sizeof(root.secret)}, &half);
+    kw_root_wipe(&root);
+    return status == KW_OK ? kw_recovery_to_pem(&half, text) : status;
+}
+
 void kw_root_wipe(kw_root *root)
 {
     explicit_bzero(root, sizeof(*root));
@@ -197,7 +211,7 @@ static kw_status altered(void)
         "restore the file from a backup");
 }
 
-kw_status kw_root_unseal(const kw_root *root, const kw_keyfile *file, kw_buffer *private_key)
+static kw_status open_own_slot(const kw_root *root, const kw_keyfile *file, kw_buffer *private_key)
 {
     const kw_slot *slot = NULL;
     kw_buffer associated = {0};
@@ -225,5 +239,20 @@ kw_status kw_root_unseal(const kw_root *root, const kw_keyfile *file, kw_buffer 
         private_key->size += key_size;
     EVP_CIPHER_CTX_free(cipher);
     kw_buffer_free(&associated);
+    return status;
+}
+
+kw_status kw_root_unseal(const kw_root *root, const kw_keyfile *file, kw_buffer *private_key)
+{
+    const kw_holder half = kw_recovery_holder(&root->holder);
+    kw_status status = open_own_slot(root, file, private_key);
+
+    if (status == KW_OK || strcmp(root->holder.role, KW_ROLE_RECOVERY) != 0)
+        return status;
+    for (size_t i = 0; status != KW_OK && i < file->slot_count; i++) {
+        if (kw_holder_equal(&file->slots[i].holder, &half))
+            status = kw_recovery_unseal((kw_span){root->secret, sizeof(root->secret)}, file,
+                                        &file->slots[i], private_key);
+    }
     return status;
 }

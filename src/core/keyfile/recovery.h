@@ -1,0 +1,37 @@
+/*
+ * The public half of a recovery root, its file, and the slots that it seals without the secret.
+ * docs/reference/formats.md specifies them.
+ */
+#pragma once
+
+#include "core/keyfile/hpke.h"
+#include "core/keyfile/keyfile.h"
+
+#define KW_RECOVERY_LABEL "KEYWARD RECOVERY PUBLIC KEY"
+
+typedef struct kw_recovery {
+    kw_holder holder; /* of the kind KW_KIND_PUBLIC, with the root's id */
+    uint8_t key[KW_HPKE_KEY_SIZE];
+} kw_recovery;
+
+/* The holder of the slots that the public half of `root` seals. */
+kw_holder kw_recovery_holder(const kw_holder *root);
+
+/* From a root's name and secret. Refuses any but a recovery root. */
+kw_status kw_recovery_derive(const kw_holder *root, kw_span secret, kw_recovery *recovery);
+kw_status kw_recovery_read(const char *path, kw_recovery *recovery);
+kw_status kw_recovery_to_pem(const kw_recovery *recovery, kw_buffer *text);
+
+/*
+ * Gives a key file with one slot. Before it forgets the sender's secret, it opens that slot with
+ * it, and checks the result against `public_key`.
+ */
+kw_status kw_recovery_seal(const kw_recovery *recovery, kw_span private_key, kw_span public_key,
+                           kw_span policy, kw_keyfile **file);
+
+/* All that can be known without the secret: the slot is whole, and its scheme is ours. */
+kw_status kw_recovery_check(const kw_keyfile *file, const kw_slot *slot);
+
+/* Appends the private key, as PKCS#8. Anyone can make such a slot, so the key is validated. */
+kw_status kw_recovery_unseal(kw_span secret, const kw_keyfile *file, const kw_slot *slot,
+                             kw_buffer *private_key);
