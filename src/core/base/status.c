@@ -1,6 +1,7 @@
 #include "core/base/status.h"
 
 #include <openssl/asn1.h>
+#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <stdarg.h>
 #include <stdbool.h>
@@ -42,7 +43,8 @@ __attribute__((format(printf, 2, 0))) static void store(bool anew, const char *f
     va_list again;
 
     va_copy(again, arguments);
-    snprintf(text, sizeof(text), "%.*s", (int)strcspn(format, KW_FIX), format);
+    OPENSSL_strlcpy(text, format, sizeof(text));
+    text[strcspn(text, KW_FIX)] = '\0';
     /* NOLINTNEXTLINE(clang-diagnostic-format-nonliteral): it is the start of a checked format. */
     size_t end = (size_t)vsnprintf(NULL, 0, text, again);
     va_end(again);
