@@ -20,6 +20,15 @@ static kw_held_key *find(const kw_handles *handles, uint64_t handle)
     return node != NULL ? *node : NULL;
 }
 
+void kw_held_key_release(kw_held_key *held)
+{
+    if (held->cached != NULL)
+        kw_cache_release(held->cached);
+    else
+        kw_key_unload(held->key);
+    kw_buffer_free(&held->users);
+}
+
 kw_status kw_handles_put(kw_handles *handles, kw_held_key held)
 {
     kw_handles_remove(handles, held.handle);
@@ -32,8 +41,7 @@ kw_status kw_handles_put(kw_handles *handles, kw_held_key held)
         kw_stats_add(KW_STAT_KEYS_HELD, 1);
         return KW_OK;
     }
-    kw_key_unload(held.key);
-    kw_buffer_free(&held.users);
+    kw_held_key_release(&held);
     free(item);
     if (status != KW_OK)
         return status;
@@ -83,9 +91,8 @@ void kw_handles_remove(kw_handles *handles, uint64_t handle)
     if (item == NULL)
         return;
     tdelete(item, &handles->tree, compare);
-    kw_key_unload(item->key);
+    kw_held_key_release(item);
     kw_account_give(handles->account, KW_RESOURCE_KEYS, item->weight);
-    kw_buffer_free(&item->users);
     free(item);
     kw_stats_add(KW_STAT_KEYS_HELD, -1);
 }

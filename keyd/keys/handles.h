@@ -3,12 +3,14 @@
 
 #include "access/quota.h"
 #include "access/rules.h"
+#include "keys/cache.h"
 
 #include "backends/backend.h"
 
 typedef struct kw_held_key {
     uint64_t handle;
     kw_key *key;
+    kw_cached *cached; /* owns a key that came from a file; otherwise NULL */
     kw_fingerprint fingerprint;
     size_t weight;   /* how many keys it counts as */
     kw_buffer users; /* of its policy */
@@ -20,6 +22,8 @@ typedef struct kw_handles {
     kw_account *account;
     void *tree;
 } kw_handles;
+
+void kw_held_key_release(kw_held_key *held);
 
 /* Takes the key, also when it fails. A key that had this handle is unloaded. */
 kw_status kw_handles_put(kw_handles *handles, kw_held_key held);

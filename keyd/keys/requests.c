@@ -19,15 +19,70 @@ static kw_status counted(kw_stat stat, kw_status status)
     return status;
 }
 
+/* Bounded, so that no sum of a client's numbers overflows. */
+static int64_t at_most(uint64_t number, int64_t most)
+{
+    return number < (uint64_t)most ? (int64_t)number : most;
+}
+
+static int64_t lead_over(const kw_message *message, int64_t now)
+{
+    return now - at_most(message->sent_at, INT64_MAX / 4);
+}
+
+void kw_requests_greet(kw_exchange *exchange)
+{
+    exchange->clock_lead = lead_over(&exchange->request, kw_clock_now());
+    exchange->reply.takes_deadlines = exchange->request.sent_at != 0 && kw_queue_is_used();
+}
+
+/*
+ * A request may have waited unread behind others of its connection. Another machine's clock drifts
+ * from ours, so there it counts as just sent.
+ */
+static int64_t time_sent(kw_exchange *self)
+{
+    int64_t now = kw_clock_now();
+    int64_t lead = lead_over(&self->request, now);
+
+    if (self->request.sent_at == 0 || self->peer->remote)
+        return now;
+    if (lead < self->clock_lead)
+        self->clock_lead = lead;
+    return now - (lead - self->clock_lead);
+}
+
+/* If it succeeds, follow with end_turn. */
+static kw_status await_turn(kw_exchange *self, kw_work work)
+{
+    if (!kw_queue_is_used())
+        return KW_OK;
+    self->turn = (kw_turn){.account = self->handles.account,
+                           .work = work,
+                           .socket = self->socket,
+                           .sent_at = time_sent(self),
+                           .timeout_ms = at_most(self->request.timeout_ms, INT32_MAX)};
+    return kw_queue_enter(&self->turn);
+}
+
+static kw_status end_turn(kw_exchange *self, kw_status status)
+{
+    return kw_queue_is_used() ? kw_queue_leave(&self->turn, status) : status;
+}
+
 static kw_status ping(kw_exchange *self)
 {
-    return kw_backend_ping(self->service->backend);
+    kw_status status = await_turn(self, KW_WORK_QUESTION);
+
+    return status == KW_OK ? end_turn(self, kw_backend_ping(self->service->backend)) : status;
 }
 
 static kw_status describe(kw_exchange *self)
 {
-    kw_status status = kw_backend_describe(self->service->backend, &self->holder);
+    kw_status status = await_turn(self, KW_WORK_QUESTION);
 
+    if (status == KW_OK)
+        status = end_turn(self, kw_backend_describe(self->service->backend, &self->holder));
     if (status == KW_OK)
         self->reply = kw_message_from_holder(&self->holder);
     return status;
@@ -76,34 +131,43 @@ static kw_status find_key(kw_exchange *self, kw_key **key)
     return held->is_barred ? refuse_user(self->peer) : kw_rules_check_key(&self->key);
 }
 
-static kw_status check_room(const kw_exchange *self)
+static size_t keys_held(const kw_exchange *self)
 {
-    return kw_memory_check_room(kw_account_used(self->handles.account, KW_RESOURCE_KEYS));
+    return kw_account_used(self->handles.account, KW_RESOURCE_KEYS);
+}
+
+static kw_status await_new_key(kw_exchange *self)
+{
+    kw_status status = kw_memory_check_room(keys_held(self));
+
+    return status == KW_OK ? await_turn(self, KW_WORK_NEW_KEY) : status;
 }
 
 /* A backend may keep all that it was given, so a large key file counts as several keys. */
-static kw_status hold(kw_exchange *self, kw_key *key, kw_span users)
+static kw_status hold(kw_exchange *self, kw_held_key held, kw_status status)
 {
-    size_t weight = 1 + (self->request.data.size + self->request.policy.size) / BYTES_PER_KEY;
-    kw_held_key held = {
-        .handle = self->request.handle, .key = key, .fingerprint = self->key, .weight = weight};
-
-    kw_buffer_append(&held.users, users);
+    if (status != KW_OK) {
+        kw_held_key_release(&held);
+        return status;
+    }
+    held.handle = self->request.handle;
+    held.fingerprint = self->key;
+    held.weight = 1 + (self->request.data.size + self->request.policy.size) / BYTES_PER_KEY;
     return kw_handles_put(&self->handles, held);
 }
 
 /* For a generated or imported key, whose public key is the result. */
 static kw_status hold_new(kw_exchange *self, kw_key *key)
 {
+    kw_held_key held = {.key = key};
     kw_policy policy;
     kw_status status = identify(self, kw_buffer_span(&self->result));
 
     if (status == KW_OK)
         status = kw_policy_read(self->request.policy, &policy);
     if (status == KW_OK)
-        return hold(self, key, policy.users);
-    kw_key_unload(key);
-    return status;
+        kw_buffer_append(&held.users, policy.users);
+    return hold(self, held, status);
 }
 
 static kw_key_terms terms_of(const kw_message *request)
@@ -120,9 +184,10 @@ static kw_status generate(kw_exchange *self)
     kw_status status = kw_message_to_spec(&self->request, &spec);
 
     if (status == KW_OK)
-        status = check_room(self);
+        status = await_new_key(self);
     if (status == KW_OK)
-        status = kw_backend_generate(self->service->backend, &spec, &terms, &key, &self->result);
+        status = end_turn(
+            self, kw_backend_generate(self->service->backend, &spec, &terms, &key, &self->result));
     return counted(KW_STAT_KEYS_GENERATED, status == KW_OK ? hold_new(self, key) : status);
 }
 
@@ -130,11 +195,11 @@ static kw_status import(kw_exchange *self)
 {
     kw_key_terms terms = terms_of(&self->request);
     kw_key *key = NULL;
-    kw_status status = check_room(self);
+    kw_status status = await_new_key(self);
 
     if (status == KW_OK)
-        status = kw_backend_import(self->service->backend, self->request.data, &terms, &key,
-                                   &self->result);
+        status = end_turn(self, kw_backend_import(self->service->backend, self->request.data,
+                                                  &terms, &key, &self->result));
     return counted(KW_STAT_KEYS_IMPORTED, status == KW_OK ? hold_new(self, key) : status);
 }
 
@@ -162,10 +227,17 @@ static kw_status lend(kw_exchange *self)
     return give_file(self, kw_key_lend);
 }
 
+static kw_status prove(kw_exchange *self, kw_key *key)
+{
+    kw_status status = await_turn(self, KW_WORK_PROOF);
+
+    return status == KW_OK ? end_turn(self, kw_key_prove(key)) : status;
+}
+
 static kw_status load(kw_exchange *self)
 {
     kw_keyfile *file = NULL;
-    kw_key *key = NULL;
+    kw_held_key held = {0};
     kw_status status = kw_keyfile_from_der(self->request.data, &file);
 
     if (status == KW_OK)
@@ -174,19 +246,18 @@ static kw_status load(kw_exchange *self)
     if (status == KW_OK && !kw_peer_is_among(self->peer, file->permits.users))
         status = refuse_user(self->peer);
     if (status == KW_OK)
-        status = check_room(self);
+        status =
+            kw_cache_load(self->service->backend, file, keys_held(self), &held.cached, &held.key);
     if (status == KW_OK)
-        status = (self->request.again ? kw_backend_load_again
-                                      : kw_backend_load)(self->service->backend, file, &key);
-    if (status == KW_OK)
-        status = hold(self, key, file->permits.users);
+        kw_buffer_append(&held.users, file->permits.users);
     kw_keyfile_free(file);
-    return counted(KW_STAT_KEYS_LOADED, status);
+    if (status == KW_OK && !self->request.again)
+        status = prove(self, held.key);
+    return counted(KW_STAT_KEYS_LOADED, hold(self, held, status));
 }
 
 static kw_status operate(kw_exchange *self, kw_operation operation, kw_stat stat)
 {
-    int64_t start = kw_clock_nanoseconds();
     kw_request request;
     kw_key *key = NULL;
     kw_status status = find_key(self, &key);
@@ -194,7 +265,12 @@ static kw_status operate(kw_exchange *self, kw_operation operation, kw_stat stat
     if (status == KW_OK)
         status = kw_message_to_request(&self->request, operation, &request);
     if (status == KW_OK)
-        status = kw_key_operate(key, &request, &self->result);
+        status =
+            await_turn(self, request.padding != KW_PADDING_ABSENT ? KW_WORK_RSA : KW_WORK_CURVE);
+    if (status != KW_OK)
+        return status;
+    int64_t start = kw_clock_nanoseconds();
+    status = end_turn(self, kw_key_operate(key, &request, &self->result));
     /* A counter that told good padding from bad would be an oracle. */
     if (status == KW_OK || status == KW_ERROR_DECRYPT) {
         kw_stats_add(stat, 1);
@@ -264,10 +340,11 @@ kw_status kw_requests_handle(kw_exchange *exchange)
     if (status != KW_OK)
         return status;
     /* A slow request has a limit of its own, and does not keep its user's quick ones waiting. */
-    if (!slow)
+    bool is_paced = !slow && !kw_queue_is_used();
+    if (is_paced)
         kw_account_begin_work(account);
     status = dispatch(exchange);
-    if (!slow)
+    if (is_paced)
         kw_account_end_work(account);
     kw_account_give(account, resource, 1);
     return status;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "keys/handles.h"
+#include "keys/queue.h"
 #include "server/service.h"
 
 #include "protocol/message.h"
@@ -10,6 +11,9 @@
 typedef struct kw_exchange {
     kw_service *service;
     const kw_peer *peer;
+    int socket;         /* the client's, for the queue to watch */
+    int64_t clock_lead; /* the least by which our clock was ahead of a message's `sent_at` */
+    kw_turn turn;
     kw_handles handles;
     kw_message request;
     kw_message reply;
@@ -18,6 +22,9 @@ typedef struct kw_exchange {
     bool has_key;     /* whether we got as far as knowing which key it is about */
     kw_fingerprint key;
 } kw_exchange;
+
+/* Completes the reply to a hello. */
+void kw_requests_greet(kw_exchange *exchange);
 
 /* Checks the request against the rules and the peer's limits, and carries it out. */
 kw_status kw_requests_handle(kw_exchange *exchange);

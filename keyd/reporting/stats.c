@@ -12,10 +12,17 @@ static const char *const names[KW_STAT_COUNT] = {
     [KW_STAT_KEYS_IMPORTED] = "keys.imported",
     [KW_STAT_KEYS_SEALED] = "keys.sealed",
     [KW_STAT_KEYS_HELD] = "keys.held",
+    [KW_STAT_KEYS_CACHED] = "keys.cached",
     [KW_STAT_CONNECTIONS_ACCEPTED] = "connections.accepted",
     [KW_STAT_CONNECTIONS_REFUSED] = "connections.refused",
     [KW_STAT_CONNECTIONS_OPEN] = "connections.open",
     [KW_STAT_REQUESTS_FAILED] = "requests.failed",
+    [KW_STAT_QUEUE_DEPTH] = "queue.depth",
+    [KW_STAT_QUEUE_SERVED] = "queue.served",
+    [KW_STAT_QUEUE_WAIT] = "queue.wait_milliseconds",
+    [KW_STAT_QUEUE_REFUSED] = "queue.refused",
+    [KW_STAT_QUEUE_EXPIRED] = "queue.expired",
+    [KW_STAT_QUEUE_ABANDONED] = "queue.abandoned",
     [KW_STAT_AUDIT_LOST] = "audit.lost",
 };
 

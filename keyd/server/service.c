@@ -1,6 +1,8 @@
 #include "server/service.h"
 
 #include "access/quota.h"
+#include "keys/cache.h"
+#include "keys/queue.h"
 #include "reporting/audit.h"
 #include "reporting/metrics.h"
 #include "reporting/stats.h"
@@ -74,6 +76,8 @@ kw_status kw_service_open(const kw_settings *settings, kw_service *service)
         status = kw_quota_configure(settings, service->capacity);
     }
     if (status == KW_OK)
+        status = kw_queue_configure(kind, settings);
+    if (status == KW_OK)
         status = open_tls(settings, service);
     if (status == KW_OK)
         status = kw_backend_open(kind->backend, settings, &service->backend);
@@ -111,6 +115,7 @@ kw_status kw_service_reload(kw_service *service, const char *config)
     if (status == KW_OK)
         status = kw_backend_reload(service->backend, &settings);
     if (status == KW_OK) {
+        kw_cache_doubt();
         enforce(service, &settings, rules);
         warn_of_changes_that_wait(service->settings, &settings);
         if (kw_audit_open(kw_settings_get(service->settings, KW_SETTING_AUDIT)) != KW_OK)

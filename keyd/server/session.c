@@ -39,6 +39,7 @@ static kw_status greet(session *self)
                        KW_PROTOCOL_NEWEST);
     self->version = hello->version < KW_PROTOCOL_NEWEST ? hello->version : KW_PROTOCOL_NEWEST;
     self->exchange.reply.version = self->version;
+    kw_requests_greet(&self->exchange);
     return KW_OK;
 }
 
@@ -147,7 +148,7 @@ static kw_status queue_reply(session *self, kw_status status)
 /* Replies to a burst of quick requests go out together, which wakes the client once. */
 static kw_status send_replies(session *self, bool goes_on)
 {
-    if (goes_on && kw_channel_has_next(self->channel) &&
+    if (goes_on && !kw_queue_is_used() && kw_channel_has_next(self->channel) &&
         kw_clock_nanoseconds() - self->burst_start < LONGEST_BURST_NS)
         return KW_OK;
     return kw_channel_flush(self->channel, kw_clock_now() + KW_STALL_LIMIT_MS);
@@ -188,6 +189,7 @@ void kw_session_run(kw_service *service, kw_channel *channel, const kw_peer *pee
                     .user = peer->credentials.uid,
                     .exchange = {.service = service, .peer = peer, .handles.account = account}};
 
+    self.exchange.socket = channel->stream.socket;
     channel->stream.spin.serves = true;
     kw_stats_add(KW_STAT_CONNECTIONS_ACCEPTED, 1);
     while (serve_one(&self))

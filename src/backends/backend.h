@@ -51,6 +51,9 @@ kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **
 /* For a key that was proved before and is about to be used: spares a slow holder the proof. */
 kw_status kw_backend_load_again(kw_backend *backend, const kw_keyfile *file, kw_key **key);
 
+/* The proof that kw_backend_load_again spared. */
+kw_status kw_key_prove(kw_key *key);
+
 /* For keyd: returns once a holder that could be frozen has shown that it is alive. */
 kw_status kw_backend_ping(kw_backend *backend);
 

@@ -151,18 +151,24 @@ kw_status kw_backend_load_again(kw_backend *backend, const kw_keyfile *file, kw_
     return named(backend, status);
 }
 
+kw_status kw_key_prove(kw_key *key)
+{
+    const kw_backend_methods *methods = key->backend->methods;
+
+    return methods->prove != NULL ? named(key->backend, methods->prove(key)) : KW_OK;
+}
+
 kw_status kw_backend_load(kw_backend *backend, const kw_keyfile *file, kw_key **key)
 {
     kw_status status = kw_backend_load_again(backend, file, key);
 
-    if (status != KW_OK || backend->methods->prove == NULL)
-        return status;
-    status = backend->methods->prove(*key);
+    if (status == KW_OK)
+        status = kw_key_prove(*key);
     if (status != KW_OK) {
         kw_key_unload(*key);
         *key = NULL;
     }
-    return named(backend, status);
+    return status;
 }
 
 kw_status kw_backend_ping(kw_backend *backend)

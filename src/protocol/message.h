@@ -7,15 +7,21 @@
 
 #define KW_PROTOCOL_OLDEST 1
 #define KW_PROTOCOL_NEWEST 1
+/* How long a client waits for a key to be made or checked. */
+#define KW_NEW_KEY_TIMEOUT_MS 600000
 
 /* Every field of every message. One that is zero or empty is not sent. Borrows its spans. */
 typedef struct kw_message {
     kw_span op;
     uint64_t handle;
     kw_span data;
+    /* hello and, if its reply has `takes_deadlines`, any request */
+    uint64_t sent_at;
+    uint64_t timeout_ms;
     /* hello */
     uint64_t version;
     uint64_t oldest_version;
+    uint64_t takes_deadlines;
     /* error */
     uint64_t status;
     kw_span reason;

@@ -9,7 +9,9 @@
 static kw_settings settings;
 static kw_service service;
 static kw_peer peer = {.name = "fuzzer"};
-static kw_exchange exchange = {.service = &service, .peer = &peer};
+static kw_exchange exchange = {.service = &service, .peer = &peer, .socket = -1};
+/* Sends the requests through the queue, although the keys are in memory. */
+static const kw_kind slow = {.title = "the holder", .is_slow = true};
 
 static void start(void)
 {
@@ -23,6 +25,7 @@ static void start(void)
         kw_settings_set(&settings, KW_SETTING_MAX_GENERATIONS, "1") != KW_OK ||
         kw_settings_set(&settings, KW_SETTING_LOG, "none") != KW_OK ||
         kw_audit_open("/dev/null") != KW_OK || kw_service_open(&settings, &service) != KW_OK ||
+        kw_queue_configure(&slow, &settings) != KW_OK ||
         kw_backend_describe(service.backend, &exchange.holder) != KW_OK ||
         kw_account_open(&peer, account) != KW_OK ||
         kw_account_take(*account, KW_RESOURCE_GENERATIONS, 1) != KW_OK)
@@ -33,6 +36,10 @@ static void handle(const kw_message *request)
 {
     exchange.request = *request;
     exchange.has_key = false;
+    if (kw_message_is(request, "hello"))
+        kw_requests_greet(&exchange);
+    if (kw_message_is(request, "reload"))
+        kw_cache_doubt();
     kw_status status = kw_requests_handle(&exchange);
     kw_service_record(&service, &peer, request->op, exchange.has_key ? &exchange.key : NULL,
                       status);
@@ -45,5 +52,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
         start();
     for_each_message((kw_span){input, size}, handle);
     kw_handles_free(&exchange.handles);
+    exchange.clock_lead = 0;
     return 0;
 }

@@ -1,33 +1,32 @@
 #include "backends/ipc/connection.h"
 
-#include <fcntl.h>
+#include "core/base/clock.h"
+
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-/* Behind a load balancer, the next connection may reach a replica that is alive. */
+/*
+ * Behind a load balancer, the next connection may reach a replica that is alive. Of private keyds
+ * that were started at once, all but one hang up.
+ */
 #define NEW_CONNECTIONS 3
 /* So that a full queue of requests is no burden to keyd. */
 #define LARGEST_POST 2048
 
 static bool is_open(const kw_connection *connection)
 {
-    struct stat facts;
-
-    return connection->channel.stream.socket >= 0 &&
-           fstat(connection->channel.stream.socket, &facts) == 0 &&
-           facts.st_dev == connection->device && facts.st_ino == connection->inode;
+    return kw_socket_is_ours(&connection->socket);
 }
 
 void kw_connection_disown(kw_connection *connection)
 {
-    if (is_open(connection))
-        close(connection->channel.stream.socket);
+    kw_socket_close(&connection->socket);
     connection->channel.stream.socket = -1;
     connection->greeted = false;
+    connection->sends_deadlines = false;
     connection->ticket_count = 0;
     connection->unanswered = 0;
 }
@@ -51,24 +50,11 @@ void kw_connection_close(kw_connection *connection)
 /* Takes the result of making a socket. From here on a forked child closes it. */
 static kw_status adopt_socket(kw_connection *connection, int descriptor)
 {
-    struct stat facts;
+    kw_status status = kw_socket_adopt(&connection->socket, descriptor);
 
-    /* Where a daemon has closed its standard streams, its stray output must not reach keyd. */
-    if (descriptor >= 0 && descriptor <= STDERR_FILENO) {
-        int low = descriptor;
-        descriptor = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-        close(low);
-    }
-    if (descriptor < 0 || fstat(descriptor, &facts) != 0) {
-        kw_status status = kw_fail(KW_ERROR_INTERNAL, "cannot make a socket: %m");
-        if (descriptor >= 0)
-            close(descriptor);
-        return status;
-    }
-    connection->device = facts.st_dev;
-    connection->inode = facts.st_ino;
-    connection->channel.stream.socket = descriptor;
-    return KW_OK;
+    if (status == KW_OK)
+        connection->channel.stream.socket = connection->socket.descriptor;
+    return status;
 }
 
 static kw_status reach(kw_connection *connection, const kw_endpoint *endpoint,
@@ -107,7 +93,7 @@ static kw_status reach_remote(kw_connection *connection, const kw_endpoint *endp
     return kw_stream_start_tls(stream, tls, deadline);
 }
 
-static kw_status start_private(kw_connection *connection, const kw_launcher *launcher)
+static kw_status reach_private(kw_connection *connection, kw_launcher *launcher, int64_t deadline)
 {
     int ends[2];
 
@@ -115,7 +101,7 @@ static kw_status start_private(kw_connection *connection, const kw_launcher *lau
         return adopt_socket(connection, -1);
     kw_status status = adopt_socket(connection, ends[0]);
     if (status == KW_OK)
-        status = kw_launcher_start(launcher, ends[1]);
+        status = kw_launcher_connect(launcher, connection->socket.descriptor, ends[1], deadline);
     close(ends[1]);
     return status;
 }
@@ -152,10 +138,23 @@ static kw_status send_and_receive(kw_connection *connection, int64_t deadline, k
     return status;
 }
 
+static kw_status queue(kw_connection *connection, const kw_message *request, int64_t deadline)
+{
+    if (connection->greeted && !connection->sends_deadlines)
+        return kw_channel_queue(&connection->channel, request);
+
+    kw_message dated = *request;
+    int64_t now = kw_clock_now();
+
+    dated.sent_at = (uint64_t)now;
+    dated.timeout_ms = deadline > now ? (uint64_t)(deadline - now) : 1;
+    return kw_channel_queue(&connection->channel, &dated);
+}
+
 static kw_status exchange(kw_connection *connection, const kw_message *request, int64_t deadline,
                           kw_message *reply)
 {
-    kw_status status = kw_channel_queue(&connection->channel, request);
+    kw_status status = queue(connection, request, deadline);
 
     /* Nothing was queued, so the connection and the keys that only it holds can stay. */
     if (status == KW_ERROR_LIMIT)
@@ -180,7 +179,7 @@ static kw_status open_connection(kw_connection *connection, const kw_endpoint *e
 
     kw_status status;
     if (endpoint->launcher != NULL)
-        status = start_private(connection, endpoint->launcher);
+        status = reach_private(connection, endpoint->launcher, deadline);
     else if (endpoint->tls != NULL)
         status = reach_remote(connection, endpoint, deadline);
     else
@@ -193,11 +192,13 @@ static kw_status open_connection(kw_connection *connection, const kw_endpoint *e
     if (status == KW_OK &&
         (reply.version < KW_PROTOCOL_OLDEST || reply.version > KW_PROTOCOL_NEWEST))
         status = kw_fail(KW_ERROR_CONFIG, "keyd chose a protocol version that we did not offer");
-    if (status == KW_OK)
-        connection->greeted = true;
-    else
+    if (status != KW_OK) {
         kw_connection_close(connection);
-    return status;
+        return status;
+    }
+    connection->greeted = true;
+    connection->sends_deadlines = reply.takes_deadlines != 0;
+    return KW_OK;
 }
 
 kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpoint,
@@ -208,7 +209,7 @@ kw_status kw_connection_call(kw_connection *connection, const kw_endpoint *endpo
     if (is_open(connection))
         status = exchange(connection, request, deadline, reply);
     /* keyd may have restarted since the last call. Every request is safe to repeat. */
-    for (int tries = endpoint->tls != NULL ? NEW_CONNECTIONS : 1;
+    for (int tries = endpoint->tls != NULL || endpoint->launcher != NULL ? NEW_CONNECTIONS : 1;
          status == KW_ERROR_UNAVAILABLE && tries > 0; tries--) {
         status = open_connection(connection, endpoint, deadline);
         if (status == KW_OK)
@@ -241,11 +242,12 @@ static bool is_fatal(kw_status status)
     return status != KW_OK && status != KW_ERROR_TIMEOUT;
 }
 
-void kw_connection_post(kw_connection *connection, const kw_message *request, kw_ticket *ticket)
+void kw_connection_post(kw_connection *connection, const kw_message *request, int64_t deadline,
+                        kw_ticket *ticket)
 {
     kw_ticket_hold(ticket);
     connection->tickets[connection->ticket_count++] = ticket;
-    if (!is_open(connection) || kw_channel_queue(&connection->channel, request) != KW_OK ||
+    if (!is_open(connection) || queue(connection, request, deadline) != KW_OK ||
         is_fatal(kw_channel_flush(&connection->channel, 0)))
         kw_connection_close(connection);
 }

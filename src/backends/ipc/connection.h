@@ -4,17 +4,16 @@
 #include "backends/ipc/endpoint.h"
 #include "backends/ipc/ticket.h"
 #include "protocol/channel.h"
+#include "protocol/socket.h"
 
 #define KW_TICKET_LIMIT 16
 
 /* Starts as KW_CONNECTION_CLOSED. */
 typedef struct kw_connection {
     kw_channel channel;
-    /* The socket's identity, since the application may close our descriptor and reuse its number.
-     */
-    dev_t device;
-    ino_t inode;
+    kw_socket socket; /* the channel's */
     bool greeted;
+    bool sends_deadlines; /* an older keyd would refuse them, and a quick one has no use for them */
     /* Replies come in order: first those for the tickets, and then the unanswered calls'. */
     kw_ticket *tickets[KW_TICKET_LIMIT];
     unsigned ticket_count;
@@ -40,7 +39,8 @@ unsigned kw_connection_waiting(const kw_connection *connection);
  * Neither waits: delivering also sends what posting could not. If the connection fails, its tickets
  * are settled with no reply.
  */
-void kw_connection_post(kw_connection *connection, const kw_message *request, kw_ticket *ticket);
+void kw_connection_post(kw_connection *connection, const kw_message *request, int64_t deadline,
+                        kw_ticket *ticket);
 void kw_connection_deliver(kw_connection *connection);
 
 /* Tells keyd to drop handles, an array of uint64_t. What cannot go now goes with the next call. */

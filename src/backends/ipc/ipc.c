@@ -78,7 +78,7 @@ static kw_status ipc_open(const kw_settings *settings, kw_backend **backend)
     return open_client(settings, kw_endpoint_shared(settings, &client.endpoint), &client, backend);
 }
 
-/* One connection, since each would be a process, and a device does one thing at a time. */
+/* One connection, since a device does one thing at a time. */
 static kw_status private_keyd_open(const kw_settings *settings, kw_backend **backend)
 {
     kw_ipc_client client = {.for_quick = 1, .for_slow = 1};

@@ -262,7 +262,7 @@ kw_status kw_job_post(kw_job *job, const kw_message *request, int64_t deadline, 
     kw_job_release(job);
     job->lease = (kw_lease){0};
     if (status == KW_OK)
-        kw_connection_post(lease.connection, request, self->ticket);
+        kw_connection_post(lease.connection, request, deadline, self->ticket);
     struct pollfd wanted = hand_back(job->pool, lease);
     if (status == KW_OK)
         status = await_ticket(job, self->ticket, lease.bit, wanted, deadline);

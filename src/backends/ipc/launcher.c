@@ -2,6 +2,7 @@
 
 #include "core/base/bytes.h"
 #include "core/config/layout.h"
+#include "protocol/door.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,6 +21,7 @@ static const char *const inherited[] = {
 
 struct kw_launcher {
     kw_layout layout;
+    kw_door door;
     /* Both end with NULL. */
     char *settings[KW_SETTING_COUNT + 1];
     char *environment[KW_COUNT(inherited) + 1];
@@ -68,10 +70,12 @@ void kw_launcher_free(kw_launcher *launcher)
         free(launcher->settings[i]);
     for (size_t i = 0; i < KW_COUNT(launcher->environment); i++)
         free(launcher->environment[i]);
+    kw_door_close(&launcher->door);
     free(launcher);
 }
 
-/* It gets the socket as its input, and nothing else of the application's. Returns an errno. */
+/* It gets the socket as its input, the door, and nothing else of the application's. Returns an
+ * errno. */
 static int spawn(const kw_launcher *self, int socket, pid_t *child)
 {
     char *arguments[KW_COUNT(self->settings) + 2] = {(char *)self->layout.keyd, "--private"};
@@ -88,7 +92,9 @@ static int spawn(const kw_launcher *self, int socket, pid_t *child)
     if (posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO) == 0 &&
         posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0) == 0 &&
         posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO) == 0 &&
-        posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1) == 0 &&
+        posix_spawn_file_actions_adddup2(&actions, self->door.inside.descriptor,
+                                         KW_DOOR_DESCRIPTOR) == 0 &&
+        posix_spawn_file_actions_addclosefrom_np(&actions, KW_DOOR_DESCRIPTOR + 1) == 0 &&
         posix_spawnattr_setsigmask(&attributes, &none) == 0 &&
         posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK) == 0)
         error =
@@ -98,7 +104,7 @@ static int spawn(const kw_launcher *self, int socket, pid_t *child)
     return error;
 }
 
-kw_status kw_launcher_start(const kw_launcher *launcher, int socket)
+static kw_status start(const kw_launcher *launcher, int socket)
 {
     pid_t child = 0;
 
@@ -111,4 +117,20 @@ kw_status kw_launcher_start(const kw_launcher *launcher, int socket)
     while (waitpid(child, NULL, 0) < 0 && errno == EINTR)
         continue;
     return KW_OK;
+}
+
+kw_status kw_launcher_connect(kw_launcher *launcher, int ours, int theirs, int64_t deadline)
+{
+    kw_status status = kw_door_open(&launcher->door);
+
+    if (status != KW_OK)
+        return status;
+    if (!kw_door_is_kept(&launcher->door))
+        return start(launcher, theirs);
+    status = kw_door_enter(&launcher->door, ours, theirs, deadline);
+    if (status != KW_ERROR_DENIED)
+        return status;
+    /* That keyd is left to those who trust it. */
+    kw_door_close(&launcher->door);
+    return KW_ERROR_UNAVAILABLE;
 }

@@ -2,8 +2,13 @@
 
 #include "core/base/clock.h"
 
-#define SLOW_TIMEOUT_MS 600000
+#include <poll.h>
+#include <stdatomic.h>
+
 #define FAIL_FAST_MS 1000
+/* A restart of a second, with time to spare. */
+#define RESTART_MS 1500
+#define RETRY_MS 20
 
 static kw_status take_connection(kw_transaction *transaction, bool in_job)
 {
@@ -59,11 +64,37 @@ static kw_status conclude(kw_transaction *transaction, kw_status status)
     return status == KW_OK ? kw_endpoint_status(&client->endpoint, &transaction->reply) : status;
 }
 
+/* Pauses before another try, unless keyd has been gone for longer than a restart takes. */
+static bool await_restart(kw_transaction *transaction)
+{
+    kw_ipc_client *client = transaction->client;
+    kw_waiter *waiter = transaction->lease.connection->channel.stream.waiter;
+    int64_t next_try = kw_clock_now() + RETRY_MS;
+    int64_t answering = KW_NO_DEADLINE;
+
+    atomic_compare_exchange_strong(&client->awaited_until, &answering, next_try + RESTART_MS);
+    /* Half of the time is kept for the request itself. */
+    if (client->endpoint.launcher != NULL || next_try > client->awaited_until ||
+        next_try > transaction->deadline - transaction->timeout_ms / 2)
+        return false;
+    if (waiter != NULL)
+        return waiter->wait(waiter, -1, 0, next_try) == KW_ERROR_TIMEOUT;
+    poll(NULL, 0, RETRY_MS);
+    return true;
+}
+
 kw_status kw_transaction_call(kw_transaction *transaction, const kw_message *request)
 {
-    return conclude(transaction, kw_connection_call(transaction->lease.connection,
-                                                    &transaction->client->endpoint, request,
-                                                    transaction->deadline, &transaction->reply));
+    kw_ipc_client *client = transaction->client;
+    kw_status status;
+
+    do {
+        status = kw_connection_call(transaction->lease.connection, &client->endpoint, request,
+                                    transaction->deadline, &transaction->reply);
+    } while (status == KW_ERROR_UNAVAILABLE && await_restart(transaction));
+    if (status == KW_OK && client->awaited_until != KW_NO_DEADLINE)
+        client->awaited_until = KW_NO_DEADLINE;
+    return conclude(transaction, status);
 }
 
 kw_status kw_transaction_call_last(kw_transaction *transaction, const kw_message *request)
@@ -94,9 +125,9 @@ kw_status kw_transaction_call_slowly(kw_transaction *transaction, const kw_messa
     kw_message probe = kw_message_new("ping");
     kw_status status = kw_transaction_call(transaction, &probe);
 
-    if (transaction->timeout_ms < SLOW_TIMEOUT_MS) {
-        transaction->deadline += SLOW_TIMEOUT_MS - transaction->timeout_ms;
-        transaction->timeout_ms = SLOW_TIMEOUT_MS;
+    if (transaction->timeout_ms < KW_NEW_KEY_TIMEOUT_MS) {
+        transaction->deadline += KW_NEW_KEY_TIMEOUT_MS - transaction->timeout_ms;
+        transaction->timeout_ms = KW_NEW_KEY_TIMEOUT_MS;
     }
     return status == KW_OK ? kw_transaction_call(transaction, request) : status;
 }

@@ -13,6 +13,9 @@ typedef struct kw_ipc_client {
     uint64_t for_slow;
     uint64_t not_for_jobs; /* so that a blocking call finds one that no paused job holds */
     _Atomic int64_t fail_fast_until;
+    /* Until when a missing keyd may be restarting: 0 if it never answered, for ever while it does.
+     */
+    _Atomic int64_t awaited_until;
 } kw_ipc_client;
 
 typedef struct kw_transaction {

@@ -8,6 +8,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #define FRESH_STARTS 4
@@ -129,6 +130,15 @@ static void give_way(kw_tpm *tpm, int64_t waited_ms)
         tpm->gives_way_until = kw_clock_now() + (share < most ? share : most);
 }
 
+/* So that processes that collided do not collide again. */
+static void pause_at_random(void)
+{
+    uint16_t chance = 0;
+
+    usleep(getrandom(&chance, sizeof(chance), GRND_NONBLOCK) > 0 ? chance % LONGEST_PAUSE_US
+                                                                 : LONGEST_PAUSE_US);
+}
+
 static kw_status persist(kw_tpm *tpm, kw_tpm_task *task, void *argument, int64_t deadline)
 {
     kw_tpm_watch objects = {.kind = TPM2_HT_TRANSIENT};
@@ -156,8 +166,7 @@ static kw_status persist(kw_tpm *tpm, kw_tpm_task *task, void *argument, int64_t
         }
         if (waits) {
             waited_ms = now - began;
-            /* At random, so that processes that collided do not collide again. */
-            usleep(arc4random_uniform(LONGEST_PAUSE_US));
+            pause_at_random();
         }
     }
 }

@@ -8,26 +8,16 @@
 #include "backends/tpm/operation.h"
 #include "core/keyfile/tss2.h"
 
-#include <search.h>
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct tpm_backend {
     kw_backend base;
     kw_tpm tpm;
-    pthread_mutex_t keys_lock;
-    void *keys; /* a tree of shared_key */
 } tpm_backend;
-
-/* Everyone who presents the same file shares one key, which then takes one place in the TPM. */
-typedef struct shared_key {
-    kw_tpm_key key;
-    size_t references;
-} shared_key;
 
 typedef struct tpm_key {
     kw_key base;
-    shared_key *shared;
+    kw_tpm_key key;
 } tpm_key;
 
 static kw_tpm *tpm_of(kw_backend *backend)
@@ -37,7 +27,7 @@ static kw_tpm *tpm_of(kw_backend *backend)
 
 static kw_tpm_key *key_of(kw_key *key)
 {
-    return &((tpm_key *)key)->shared->key;
+    return &((tpm_key *)key)->key;
 }
 
 static void tpm_close(kw_backend *backend)
@@ -52,7 +42,6 @@ static kw_status tpm_open(const kw_settings *settings, kw_backend **backend)
 
     if (self == NULL)
         return kw_fail_memory();
-    pthread_mutex_init(&self->keys_lock, NULL);
 
     kw_status status = kw_tpm_init(&self->tpm, settings);
     if (status == KW_OK)
@@ -90,75 +79,37 @@ static kw_status tpm_ping(kw_backend *backend)
     return kw_tpm_run(tpm_of(backend), run_ping, NULL);
 }
 
-static int compare_files(const void *first, const void *second)
-{
-    const kw_buffer *a = &((const shared_key *)first)->key.file->der;
-    const kw_buffer *b = &((const shared_key *)second)->key.file->der;
-
-    return a->size != b->size ? (a->size > b->size) - (a->size < b->size)
-                              : memcmp(a->data, b->data, a->size);
-}
-
 /* Takes the file, also when it fails. */
-static kw_status hold(kw_backend *backend, kw_keyfile *file, kw_key **key)
+static kw_status hold(kw_keyfile *file, kw_key **key)
 {
-    tpm_backend *self = (tpm_backend *)backend;
     tpm_key *made = calloc(1, sizeof(*made));
-    shared_key *fresh = calloc(1, sizeof(*fresh));
-    shared_key *shared = NULL;
 
-    if (made != NULL && fresh != NULL) {
-        fresh->key.file = file;
-        fresh->key.object = KW_TPM_NO_OBJECT;
-        pthread_mutex_lock(&self->keys_lock);
-        shared_key **node = tsearch(fresh, &self->keys, compare_files);
-        if (node != NULL) {
-            shared = *node;
-            shared->references++;
-        }
-        pthread_mutex_unlock(&self->keys_lock);
-    }
-    if (shared == NULL || shared != fresh) {
+    if (made == NULL) {
         kw_keyfile_free(file);
-        free(fresh);
-    }
-    if (shared == NULL) {
-        free(made);
         return kw_fail_memory();
     }
-    made->shared = shared;
+    made->key.file = file;
+    made->key.object = KW_TPM_NO_OBJECT;
     *key = &made->base;
     return KW_OK;
 }
 
 static void tpm_unload(kw_key *key)
 {
-    tpm_backend *self = (tpm_backend *)key->backend;
-    shared_key *shared = ((tpm_key *)key)->shared;
-
+    kw_tpm_discard(tpm_of(key->backend), &key_of(key)->object);
+    kw_rsa_padder_free(&key_of(key)->padder);
+    kw_keyfile_free(key_of(key)->file);
     free(key);
-    pthread_mutex_lock(&self->keys_lock);
-    bool last = --shared->references == 0;
-    if (last)
-        tdelete(shared, &self->keys, compare_files);
-    pthread_mutex_unlock(&self->keys_lock);
-    if (!last)
-        return;
-    kw_tpm_discard(&self->tpm, &shared->key.object);
-    kw_rsa_padder_free(&shared->key.padder);
-    kw_keyfile_free(shared->key.file);
-    free(shared);
 }
 
-static kw_status hold_new(kw_backend *backend, kw_status status, kw_keyfile *file, kw_key **key,
-                          kw_buffer *public_key)
+static kw_status hold_new(kw_status status, kw_keyfile *file, kw_key **key, kw_buffer *public_key)
 {
     if (status == KW_OK) {
         kw_buffer_append(public_key, file->public_key);
         status = kw_buffer_status(public_key);
     }
     if (status == KW_OK)
-        return hold(backend, file, key);
+        return hold(file, key);
     kw_keyfile_free(file);
     return status;
 }
@@ -169,7 +120,7 @@ static kw_status tpm_generate(kw_backend *backend, const kw_key_spec *spec,
     kw_keyfile *file = NULL;
     kw_status status = kw_tpm_generate(tpm_of(backend), spec, terms, &file);
 
-    return hold_new(backend, status, file, key, public_key);
+    return hold_new(status, file, key, public_key);
 }
 
 static kw_status tpm_import(kw_backend *backend, kw_span private_key, const kw_key_terms *terms,
@@ -179,15 +130,16 @@ static kw_status tpm_import(kw_backend *backend, kw_span private_key, const kw_k
     kw_status status = (kw_tss2_is_der(private_key) ? kw_tpm_import_tss2 : kw_tpm_import)(
         tpm_of(backend), private_key, terms, &file);
 
-    return hold_new(backend, status, file, key, public_key);
+    return hold_new(status, file, key, public_key);
 }
 
-static kw_status tpm_load(kw_backend *backend, const kw_keyfile *file, kw_key **key)
+static kw_status tpm_load([[maybe_unused]] kw_backend *backend, const kw_keyfile *file,
+                          kw_key **key)
 {
     kw_keyfile *copy = NULL;
     kw_status status = kw_keyfile_from_der(kw_buffer_span(&file->der), &copy);
 
-    return status == KW_OK ? hold(backend, copy, key) : status;
+    return status == KW_OK ? hold(copy, key) : status;
 }
 
 static kw_status run_prove(kw_tpm *tpm, void *argument)

@@ -68,6 +68,7 @@ const kw_kind kw_kinds[] = {
 #endif
         .title = "the TPM",
         .located_by = "tcti",
+        .is_slow = true,
         /* tpm2-tss loads its transport anew after a failure, and tpm2-abrmd's brings GLib. */
         .loads_libraries = true,
         .opens_devices = true,

@@ -1,0 +1,47 @@
+/*
+ * The line before a slow holder, which does one thing at a time. Users take turns, and the holder
+ * starts nothing that would end too late or whose client has left. Thread-safe.
+ */
+#pragma once
+
+#include "access/quota.h"
+
+#include "core/keyfile/kind.h"
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+/* The queue learns how long each of these takes. */
+typedef enum kw_work {
+    KW_WORK_CURVE, /* an operation with a key on a curve */
+    KW_WORK_RSA,
+    KW_WORK_PROOF,
+    KW_WORK_NEW_KEY,
+    KW_WORK_QUESTION,
+    KW_WORK_COUNT,
+} kw_work;
+
+/* One request's place. It must stay at one address from kw_queue_enter to kw_queue_leave. */
+typedef struct kw_turn {
+    const kw_account *account;
+    kw_work work;
+    int socket;         /* the client's, which is shut down if it is found to have left */
+    int64_t sent_at;    /* by kw_clock_now */
+    int64_t timeout_ms; /* from then; 0 if the client did not say */
+    /* The rest is the queue's. */
+    TAILQ_ENTRY(kw_turn) link;
+    uint64_t round;
+    int64_t deadline;
+    bool in_line;
+    pthread_cond_t changed;
+} kw_turn;
+
+/* Call before any thread starts. The queue is used only if the kind is slow. */
+kw_status kw_queue_configure(const kw_kind *kind, const kw_settings *settings);
+bool kw_queue_is_used(void);
+
+/* Waits until the holder is this request's alone. After a failure there is nothing to leave. */
+kw_status kw_queue_enter(kw_turn *turn);
+
+/* Returns `status`, the outcome of the work. */
+kw_status kw_queue_leave(kw_turn *turn, kw_status status);
