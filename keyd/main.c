@@ -1,5 +1,7 @@
 /* keyd: holds private keys for other processes. */
 #include "reporting/audit.h"
+#include "reporting/health.h"
+#include "reporting/journal.h"
 #include "reporting/metrics.h"
 #include "sandbox/confine.h"
 #include "sandbox/memory.h"
@@ -28,8 +30,8 @@ static const char usage[] =
     "Usage: keyd [--check] --config FILE\n"
     "\n"
     "Holds private keys for applications that use Keyward's `ipc` backend. Runs in the\n"
-    "foreground until SIGTERM or SIGINT. SIGHUP reloads who is allowed, the revoked keys\n"
-    "and the roots. `keyward init DIR` writes a config, DIR/keyd.conf:\n"
+    "foreground until SIGTERM or SIGINT. SIGHUP reloads who is allowed, the revoked keys,\n"
+    "the roots and the TLS files. `keyward init DIR` writes DIR/keyd.conf:\n"
     "\n"
     "  backend = inproc            where keyd keeps the keys: inproc, tpm or smm\n"
     "  root = DIR/keyd.root        the secret that opens their slots\n"
@@ -44,7 +46,6 @@ static kw_status catch_signals(int *stop)
 {
     sigset_t signals;
 
-    signal(SIGPIPE, SIG_IGN);
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
@@ -59,10 +60,9 @@ static void warn_of_exposed_root(const char *path)
     struct stat facts;
 
     if (path != NULL && stat(path, &facts) == 0 && (facts.st_mode & (S_IRGRP | S_IROTH)) != 0)
-        fprintf(stderr,
-                "keyd: warning: other users can read %s, and with it every key sealed to it; "
-                "run `chmod 600` on it\n",
-                path);
+        kw_journal_say("warning: other users can read %s, and with it every key sealed to it; "
+                       "run `chmod 600` on it",
+                       path);
 }
 
 /* A wrong setting should stop us now. A device that is away may come back, so we wait for it. */
@@ -75,7 +75,7 @@ static kw_status describe_holder(kw_backend *backend, char text[KW_HOLDER_TEXT_S
         kw_holder_text(&holder, text);
     if (status != KW_ERROR_UNAVAILABLE)
         return status;
-    fprintf(stderr, "keyd: warning: %s\n", kw_error_message());
+    kw_journal_say("warning: %s", kw_error_message());
     return KW_OK;
 }
 
@@ -102,10 +102,10 @@ static void serve_until_stopped(kw_service *service, const char *config,
         if (read(signals, &caught, sizeof(caught)) != sizeof(caught) || caught.ssi_signo != SIGHUP)
             break;
         if (kw_service_reload(service, config) == KW_OK)
-            fprintf(stderr, "keyd: reloaded %s\n", config);
+            kw_journal_say("reloaded %s", config);
         else
-            fprintf(stderr, "keyd: not reloaded, so the old config stays in force: %s\n",
-                    kw_error_message());
+            kw_journal_say("not reloaded, so the old config stays in force: %s",
+                           kw_error_message());
     }
     kw_systemd_notify("STOPPING=1");
 }
@@ -132,14 +132,18 @@ static kw_status serve(kw_service *service, const char *config)
     if (status == KW_OK)
         status = kw_confine(service->settings);
     if (status == KW_OK) {
-        fprintf(stderr, "keyd: listening on %s, for keys sealed to %s\n", address, holder);
+        kw_journal_say("listening on %s, for keys sealed to %s", address, holder);
         serve_until_stopped(service, config, &listener, signals);
     }
     kw_metrics_stop_serving();
     kw_listener_close(&listener);
+    bool is_idle = kw_server_drain() && kw_health_is_idle();
+    kw_audit_drain();
     /* Threads that still run are using what an orderly exit would free. */
-    if (!kw_server_drain())
+    if (!is_idle) {
+        kw_journal_drain();
         _exit(EXIT_SUCCESS);
+    }
     return status;
 }
 
@@ -150,8 +154,12 @@ static kw_status run_shared(const char *config)
     const char *warning = kw_memory_lock();
     kw_status status = kw_config_read_keyd(config, &settings);
 
+    if (status == KW_OK) {
+        service.log.target = kw_settings_get(&settings, KW_SETTING_LOG);
+        status = kw_journal_start(&service.log);
+    }
     if (warning != NULL)
-        fprintf(stderr, "keyd: warning: %s\n", warning);
+        kw_journal_say("warning: %s", warning);
 
     if (status == KW_OK)
         status = kw_service_open(&settings, &service);
@@ -182,16 +190,18 @@ static int run(kw_status (*job)(const char *), const char *config, char **settin
 {
     kw_status status = kw_memory_shut_out_debuggers();
 
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     /* OPENSSL_CONF may well activate the provider, and is none of our business. */
     OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
     if (status == KW_OK)
         status = kw_crypto_start();
     if (status == KW_OK)
         status = job != NULL ? job(config) : kw_private_run(settings);
-    if (status == KW_OK)
-        return EXIT_SUCCESS;
-    fprintf(stderr, "keyd: %s\n", kw_error_message());
-    return EXIT_FAILURE;
+    if (status != KW_OK)
+        kw_journal_say("%s", kw_error_message());
+    kw_journal_drain();
+    return status == KW_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 int main(int argc, char **argv)

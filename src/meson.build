@@ -54,7 +54,7 @@ protocol = static_library(
   dependencies: [libssl, libcrypto, libcbor],
 )
 
-common_backends = files('backends/dispatch.c', 'backends/inproc/inproc.c')
+common_backends = files('backends/dispatch.c', 'backends/inproc/inproc.c', 'backends/inproc/roots.c')
 if with_smm
   common_backends += files(
     'backends/smm/access.c',

@@ -1,53 +1,21 @@
 #include "reporting/audit.h"
 
+#include "reporting/stats.h"
+
 #include "core/base/clock.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <libgen.h>
-#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <sys/stat.h>
+#include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 #define LONGEST_OPERATION 40
 #define REFUSALS_PER_SECOND 100
+#define BUDGETS 64
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic int file = -1;
-static bool in_mid_line;
-
-kw_status kw_audit_check(const char *path)
-{
-    char folder[PATH_MAX];
-    struct stat facts;
-
-    if (path == NULL)
-        return KW_OK;
-    snprintf(folder, sizeof(folder), "%s", path);
-    if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode))
-        errno = EISDIR;
-    else if (eaccess(path, W_OK) == 0 || (errno == ENOENT && eaccess(dirname(folder), W_OK) == 0))
-        return KW_OK;
-    return kw_fail(KW_ERROR_CONFIG, "audit: cannot open %s: %m", path);
-}
-
-kw_status kw_audit_open(const char *path)
-{
-    int opened =
-        path != NULL ? open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0600) : -1;
-
-    if (path != NULL && opened < 0)
-        return kw_fail(KW_ERROR_CONFIG, "audit: cannot open %s: %m", path);
-    pthread_mutex_lock(&lock);
-    if (file >= 0)
-        close(file);
-    file = opened;
-    pthread_mutex_unlock(&lock);
-    return KW_OK;
-}
+typedef struct budget {
+    char name[KW_USER_TEXT_SIZE];
+    unsigned spent;
+} budget;
 
 /* The line is ASCII whatever a client sent: every other byte becomes the code point of its value.
  */
@@ -76,26 +44,37 @@ static void add_time(kw_buffer *line)
     kw_buffer_format(line, "{\"time\": \"%s.%03ldZ\"", text, now.tv_nsec / 1000000);
 }
 
-/* Needs the lock. Anyone can be refused, and that should not be enough to fill the disk. */
-static bool may_note_refusal(void)
+/*
+ * Anyone can be refused, and that should be enough neither to fill the disk nor to hide another
+ * user's refusals. Those who find every budget of this second taken share the last.
+ */
+static bool may_note_refusal(const kw_peer *peer)
 {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static budget budgets[BUDGETS];
+    static size_t taken;
     static int64_t second;
-    static unsigned count;
-    int64_t now = kw_clock_now() / 1000;
+    size_t own = 0;
 
-    count = now == second ? count + 1 : 1;
+    pthread_mutex_lock(&lock);
+    int64_t now = kw_clock_now() / 1000;
+    taken = now == second ? taken : 0;
     second = now;
-    return count <= REFUSALS_PER_SECOND;
+    while (own < taken && own < BUDGETS - 1 && strcmp(budgets[own].name, peer->name) != 0)
+        own++;
+    if (own == taken) {
+        memcpy(budgets[own].name, peer->name, sizeof(peer->name));
+        budgets[taken++].spent = 0;
+    }
+    bool may = budgets[own].spent++ < REFUSALS_PER_SECOND;
+    pthread_mutex_unlock(&lock);
+    return may;
 }
 
-/* Needs the lock. A line that a full disk cut short must not spoil the next. */
-static bool append(const kw_buffer *line)
+static bool lose(void)
 {
-    if (line->failed || (in_mid_line && write(file, "\n", 1) != 1))
-        return false;
-    ssize_t count = write(file, line->data, line->size);
-    in_mid_line = count > 0 && (size_t)count < line->size;
-    return count == (ssize_t)line->size;
+    kw_stats_add(KW_STAT_AUDIT_LOST, 1);
+    return false;
 }
 
 bool kw_audit_write(const kw_peer *peer, kw_span operation, const kw_fingerprint *key,
@@ -104,8 +83,10 @@ bool kw_audit_write(const kw_peer *peer, kw_span operation, const kw_fingerprint
     char hex[2 * sizeof(*key) + 1];
     kw_buffer line = {0};
 
-    if (file < 0)
+    if (!kw_audit_is_on())
         return true;
+    if (status != KW_OK && !may_note_refusal(peer))
+        return lose();
     add_time(&line);
     add_text(&line, peer->remote ? "certificate" : "user", kw_span_of_text(peer->name));
     if (!peer->remote)
@@ -121,10 +102,9 @@ bool kw_audit_write(const kw_peer *peer, kw_span operation, const kw_fingerprint
     if (status != KW_OK)
         add_text(&line, "reason", kw_span_of_text(kw_error_message()));
     kw_buffer_format(&line, "}\n");
+    kw_buffer_append(&line, (kw_span){(const uint8_t *)"", 1});
 
-    pthread_mutex_lock(&lock);
-    bool written = file < 0 || ((status == KW_OK || may_note_refusal()) && append(&line));
-    pthread_mutex_unlock(&lock);
+    bool written = line.failed ? lose() : kw_audit_append((const char *)line.data);
     kw_buffer_free(&line);
     return written;
 }

@@ -1,5 +1,6 @@
 #include "reporting/metrics.h"
 
+#include "reporting/health.h"
 #include "reporting/stats.h"
 
 #include "core/base/clock.h"
@@ -104,7 +105,31 @@ kw_status kw_metrics_render(kw_backend *backend, kw_buffer *text)
     return status == KW_OK ? kw_buffer_status(text) : status;
 }
 
-/* Reads to the end of the headers and looks at nothing else, so there is no parser to attack. */
+static bool asks_for_health(const uint8_t *request, size_t size)
+{
+    static const char path[] = " /healthz";
+    const uint8_t *start = memchr(request, ' ', size);
+    size_t length = strlen(path);
+
+    return start != NULL && (size_t)(request + size - start) > length &&
+           memcmp(start, path, length) == 0 && strchr(" ?/", start[length]) != NULL;
+}
+
+/* Gives the HTTP status. Why the holder is down is for the log, since anyone may ask. */
+static const char *render_health(kw_backend *backend, kw_buffer *body)
+{
+    bool is_well = kw_health_probe(backend);
+
+    kw_buffer_format(body, is_well ? "ok\n" : "keyd cannot use its holder\n");
+    return is_well ? "200 OK" : "503 Service Unavailable";
+}
+
+static const char *render_metrics(kw_backend *backend, kw_buffer *body)
+{
+    return kw_metrics_render(backend, body) == KW_OK ? "200 OK" : "500 Error";
+}
+
+/* Reads to the end of the headers and looks at the path alone. */
 static void answer(kw_backend *backend, int socket)
 {
     int64_t deadline = kw_clock_now() + SCRAPE_LIMIT_MS;
@@ -113,18 +138,21 @@ static void answer(kw_backend *backend, int socket)
     kw_buffer body = {0};
     kw_buffer reply = {0};
     size_t count = 0;
+    size_t size = 0;
 
-    for (size_t size = 0; memmem(request, size, "\r\n\r\n", 4) == NULL; size += count) {
+    for (; memmem(request, size, "\r\n\r\n", 4) == NULL; size += count) {
         if (size == sizeof(request) ||
             kw_stream_receive(&stream, request + size, sizeof(request) - size, deadline, &count) !=
                 KW_OK)
             return;
     }
-    bool rendered = kw_metrics_render(backend, &body) == KW_OK;
+    const char *outcome =
+        (asks_for_health(request, size) ? render_health : render_metrics)(backend, &body);
+    deadline = kw_clock_now() + SCRAPE_LIMIT_MS;
     kw_buffer_format(
         &reply,
         "HTTP/1.0 %s\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: %zu\r\n\r\n",
-        rendered ? "200 OK" : "500 Error", body.size);
+        outcome, body.size);
     kw_buffer_append(&reply, kw_buffer_span(&body));
     for (size_t sent = 0; sent < reply.size; sent += count) {
         if (kw_stream_send(&stream, (kw_span){reply.data + sent, reply.size - sent}, deadline,

@@ -10,7 +10,7 @@ void kw_metrics_note_error(kw_status status);
 kw_status kw_metrics_count(kw_backend *backend, kw_counters *counters);
 kw_status kw_metrics_render(kw_backend *backend, kw_buffer *text);
 
-/* Starts a thread that answers every HTTP request on `listener` with that text. */
+/* Starts a thread that answers every HTTP request on `listener` with that text, but /healthz. */
 kw_status kw_metrics_start_serving(kw_backend *backend, int listener);
 
 /* Ends the thread and closes the listener, if there is one. */

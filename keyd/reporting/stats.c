@@ -24,6 +24,7 @@ static const char *const names[KW_STAT_COUNT] = {
     [KW_STAT_QUEUE_EXPIRED] = "queue.expired",
     [KW_STAT_QUEUE_ABANDONED] = "queue.abandoned",
     [KW_STAT_AUDIT_LOST] = "audit.lost",
+    [KW_STAT_LOG_LOST] = "log.lost",
 };
 
 static _Atomic int64_t values[KW_STAT_COUNT];

@@ -27,6 +27,7 @@ typedef enum kw_stat {
     KW_STAT_QUEUE_EXPIRED,
     KW_STAT_QUEUE_ABANDONED,
     KW_STAT_AUDIT_LOST,
+    KW_STAT_LOG_LOST,
     KW_STAT_COUNT,
 } kw_stat;
 

@@ -1,5 +1,6 @@
 #include "server/listener.h"
 
+#include "reporting/journal.h"
 #include "server/systemd.h"
 
 #include "core/base/user.h"
@@ -196,10 +197,9 @@ void kw_listener_add_abstract(const char *path, const char *config, kw_listener 
         listener->second = second;
         return;
     }
-    fprintf(stderr,
-            "keyd: warning: no chroot can reach keyd, since it cannot take the abstract socket "
-            "@%s: %m; end the process that `ss -xlp` shows there, and restart keyd\n",
-            path);
+    kw_journal_say("warning: no chroot can reach keyd, since it cannot take the abstract socket "
+                   "@%s: %m; end the process that `ss -xlp` shows there, and restart keyd",
+                   path);
     if (second >= 0)
         close(second);
 }

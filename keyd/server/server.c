@@ -26,6 +26,7 @@ typedef struct client {
     kw_channel channel;
     kw_peer peer;
     kw_account *account;
+    SSL *tls; /* until its handshake starts. It keeps its context through a reload. */
     atomic_bool is_stranger; /* a TLS client that has yet to prove who it is */
 } client;
 
@@ -74,8 +75,9 @@ static void stop_being_stranger(client *self)
 static kw_status meet_stranger(client *self)
 {
     kw_stream *stream = &self->channel.stream;
-    SSL *tls = SSL_new(self->service->tls);
+    SSL *tls = self->tls;
 
+    self->tls = NULL;
     kw_address_tune_tcp(stream->socket);
     if (tls != NULL)
         SSL_set_accept_state(tls);
@@ -192,6 +194,7 @@ static void receive_client(kw_service *service, int socket)
     *self = (client){.service = service,
                      .channel.stream.socket = socket,
                      .peer.remote = remote,
+                     .tls = remote ? SSL_new(service->tls) : NULL,
                      .is_stranger = remote};
     enlist(self);
     stranger_count += remote;
@@ -200,6 +203,7 @@ static void receive_client(kw_service *service, int socket)
     if (status == KW_OK)
         status = start_thread(self);
     if (status != KW_OK) {
+        SSL_free(self->tls);
         stop_being_stranger(self);
         kw_session_refuse(service, &self->channel, &self->peer, status);
         dismiss(self);

@@ -4,6 +4,7 @@
 #include "keys/cache.h"
 #include "keys/queue.h"
 #include "reporting/audit.h"
+#include "reporting/journal.h"
 #include "reporting/metrics.h"
 #include "reporting/stats.h"
 
@@ -52,9 +53,9 @@ static void enforce(kw_service *service, const kw_settings *settings, kw_rules *
     service->rules = rules;
     kw_rules_enforce(rules);
     if (kw_settings_get(settings, KW_SETTING_REVOKED) != NULL)
-        fprintf(stderr, "keyd: revoked keys: %zu\n", kw_rules_count_revoked(rules, NULL));
+        kw_journal_say("revoked keys: %zu", kw_rules_count_revoked(rules, NULL));
     if (pardoned > 0)
-        fprintf(stderr, "keyd: warning: keys that are no longer revoked: %zu\n", pardoned);
+        kw_journal_say("warning: keys that are no longer revoked: %zu", pardoned);
 }
 
 kw_status kw_service_open(const kw_settings *settings, kw_service *service)
@@ -99,8 +100,7 @@ static void warn_of_changes_that_wait(const kw_settings *running, const kw_setti
 
         if (!kw_setting_is_for(setting, KW_READER_RELOAD) &&
             strcmp(before ? before : "", after ? after : "") != 0)
-            fprintf(stderr, "keyd: warning: the new `%s` needs a restart\n",
-                    kw_setting_name(setting));
+            kw_journal_say("warning: the new `%s` needs a restart", kw_setting_name(setting));
     }
 }
 
@@ -108,21 +108,25 @@ kw_status kw_service_reload(kw_service *service, const char *config)
 {
     kw_settings settings = {0};
     kw_rules *rules = NULL;
+    SSL_CTX *tls = NULL;
     kw_status status = kw_config_read_keyd(config, &settings);
 
     if (status == KW_OK)
         status = kw_rules_read(&settings, &rules);
+    if (status == KW_OK && service->tls != NULL)
+        status = kw_tls_new_context(&settings, NULL, &tls);
     if (status == KW_OK)
         status = kw_backend_reload(service->backend, &settings);
     if (status == KW_OK) {
         kw_cache_doubt();
+        SSL_CTX_free(service->tls);
+        service->tls = tls;
         enforce(service, &settings, rules);
         warn_of_changes_that_wait(service->settings, &settings);
-        if (kw_audit_open(kw_settings_get(service->settings, KW_SETTING_AUDIT)) != KW_OK)
-            fprintf(stderr, "keyd: warning: %s; still writing to the old file\n",
-                    kw_error_message());
+        kw_audit_reopen();
     } else {
         kw_rules_free(rules);
+        SSL_CTX_free(tls);
     }
     kw_settings_free(&settings);
     return status;
@@ -137,7 +141,6 @@ void kw_service_record(kw_service *service, const kw_peer *peer, kw_span operati
     if (status == KW_ERROR_DECRYPT)
         status = KW_OK;
     if ((key != NULL || status != KW_OK) && !kw_audit_write(peer, operation, key, status)) {
-        kw_stats_add(KW_STAT_AUDIT_LOST, 1);
         kw_log_write(&service->log, "a line of the audit log was lost: it cannot be written, or "
                                     "there are too many refusals");
     }

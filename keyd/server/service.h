@@ -11,7 +11,7 @@ typedef struct kw_service {
     const kw_settings *settings; /* as at the start */
     kw_backend *backend;
     const kw_rules *rules; /* those in force, for the thread that reloads */
-    SSL_CTX *tls;          /* NULL on a Unix socket */
+    SSL_CTX *tls;          /* NULL on a Unix socket; for that thread too, which also accepts */
     kw_log log;
     size_t capacity; /* connections */
 } kw_service;

@@ -63,7 +63,10 @@ kw_status kw_backend_count(kw_backend *backend, kw_counters *counters);
 /* For `ipc`, appends keyd's metrics in Prometheus's text format. */
 kw_status kw_backend_metrics(kw_backend *backend, kw_buffer *text);
 
-/* Takes new roots, if it has roots and they can be read. One thread at a time; keys stay loaded. */
+/*
+ * For keyd: reads its roots, if it has any, and holds them until the next call that succeeds. Make
+ * the first before threads share the backend. Keys stay loaded.
+ */
 kw_status kw_backend_reload(kw_backend *backend, const kw_settings *settings);
 
 /* Seals a generated or imported key, giving a key file with one slot. */

@@ -2,6 +2,7 @@
 
 #include "core/crypto/context.h"
 
+#include <fcntl.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
@@ -27,8 +28,11 @@ static kw_status use_file(SSL_CTX *context, const kw_settings *settings, kw_sett
 
     if (path == NULL)
         return kw_fail(KW_ERROR_CONFIG, "`%s` is not set, and tls:// needs it", name);
-    if (eaccess(path, R_OK) != 0)
+    /* Not eaccess, which a confined keyd may not call. */
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0)
         return kw_fail(KW_ERROR_CONFIG, "%s: cannot read %s: %m", name, path);
+    close(file);
     if (use(context, path) != 1)
         return kw_fail_crypto(KW_ERROR_CONFIG,
                               "%s: cannot use %s, which must be ordinary unencrypted PEM", name,

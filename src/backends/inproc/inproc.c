@@ -2,6 +2,7 @@
 #include "backends/registry.h"
 
 #include "backends/inproc/ed25519.h"
+#include "backends/inproc/roots.h"
 #include "core/crypto/encoding.h"
 #include "core/crypto/import.h"
 #include "core/crypto/software.h"
@@ -10,16 +11,9 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-/* Never changed. After a reload the earlier ones stay, since a thread may still be using them. */
-typedef struct root_paths {
-    kw_settings settings;
-    struct root_paths *earlier;
-} root_paths;
-
-/* A root is read for each use and wiped, so a leak of this process costs its loaded keys alone. */
 typedef struct inproc_backend {
     kw_backend base;
-    root_paths *_Atomic paths;
+    kw_roots roots;
     kw_root *_Atomic for_loans; /* made at the first loan, and kept in memory alone */
 } inproc_backend;
 
@@ -30,27 +24,6 @@ typedef struct inproc_key {
     kw_buffer policy; /* of a new key, until it is sealed */
 } inproc_key;
 
-static kw_status set_paths(inproc_backend *self, const kw_settings *settings)
-{
-    root_paths *paths = calloc(1, sizeof(*paths));
-
-    if (paths == NULL)
-        return kw_fail_memory();
-    kw_status status = kw_settings_set(&paths->settings, KW_SETTING_ROOT,
-                                       kw_settings_get(settings, KW_SETTING_ROOT));
-    if (status == KW_OK)
-        status = kw_settings_set(&paths->settings, KW_SETTING_OLD_ROOT,
-                                 kw_settings_get(settings, KW_SETTING_OLD_ROOT));
-    if (status != KW_OK) {
-        kw_settings_free(&paths->settings);
-        free(paths);
-        return status;
-    }
-    paths->earlier = self->paths;
-    self->paths = paths;
-    return KW_OK;
-}
-
 static void free_root(kw_root *root)
 {
     if (root != NULL)
@@ -58,16 +31,14 @@ static void free_root(kw_root *root)
     free(root);
 }
 
+static kw_roots *roots_of(kw_backend *backend)
+{
+    return &((inproc_backend *)backend)->roots;
+}
+
 static void inproc_close(kw_backend *backend)
 {
-    root_paths *paths = ((inproc_backend *)backend)->paths;
-
-    while (paths != NULL) {
-        root_paths *earlier = paths->earlier;
-        kw_settings_free(&paths->settings);
-        free(paths);
-        paths = earlier;
-    }
+    kw_roots_close(roots_of(backend));
     free_root(((inproc_backend *)backend)->for_loans);
     free(backend);
 }
@@ -75,65 +46,27 @@ static void inproc_close(kw_backend *backend)
 static kw_status inproc_open(const kw_settings *settings, kw_backend **backend)
 {
     inproc_backend *self = calloc(1, sizeof(*self));
-    kw_status status = self != NULL ? set_paths(self, settings) : kw_fail_memory();
 
+    if (self == NULL)
+        return kw_fail_memory();
+    kw_status status = kw_roots_open(&self->roots, settings);
     if (status == KW_OK)
         *backend = &self->base;
     else
-        free(self);
-    return status;
-}
-
-static const kw_settings *paths_of(kw_backend *backend)
-{
-    const root_paths *paths = ((inproc_backend *)backend)->paths;
-
-    return &paths->settings;
-}
-
-static kw_status read_root(const kw_settings *paths, kw_setting which, kw_root *root)
-{
-    const char *path = kw_settings_get(paths, which);
-
-    if (path == NULL)
-        return kw_fail(KW_ERROR_CONFIG,
-                       "`root` is not set" KW_FIX "point it at a root that `keyward init` made");
-    kw_status status = kw_root_read(path, root);
-    if (status == KW_ERROR_FILE)
-        kw_error_append(KW_FIX "check the `%s` setting, and that this user may read the file",
-                        kw_setting_name(which));
-    return status;
-}
-
-/* Reads both roots, so that a wrong `old_root` is noticed before a key needs it. */
-static kw_status describe_roots(const kw_settings *paths, kw_holder *holder)
-{
-    kw_root root;
-    kw_status status = KW_OK;
-
-    if (kw_settings_get(paths, KW_SETTING_OLD_ROOT) != NULL)
-        status = read_root(paths, KW_SETTING_OLD_ROOT, &root);
-    if (status == KW_OK)
-        status = read_root(paths, KW_SETTING_ROOT, &root);
-    if (status == KW_OK)
-        *holder = root.holder;
-    kw_root_wipe(&root);
+        inproc_close(&self->base);
     return status;
 }
 
 static kw_status inproc_reload(kw_backend *backend, const kw_settings *settings)
 {
-    kw_holder holder;
-    kw_status status = describe_roots(settings, &holder);
-
-    return status == KW_OK ? set_paths((inproc_backend *)backend, settings) : status;
+    return kw_roots_hold(roots_of(backend), settings);
 }
 
-static kw_status unseal(const kw_settings *paths, kw_setting which, const kw_keyfile *file,
+static kw_status unseal(kw_roots *roots, kw_setting which, const kw_keyfile *file,
                         kw_buffer *private_key)
 {
     kw_root root;
-    kw_status status = read_root(paths, which, &root);
+    kw_status status = kw_roots_get(roots, which, &root);
 
     if (status == KW_OK)
         status = kw_root_unseal(&root, file, private_key);
@@ -141,9 +74,18 @@ static kw_status unseal(const kw_settings *paths, kw_setting which, const kw_key
     return status;
 }
 
+/* Gets both roots, so that a wrong `old_root` is noticed before a key needs it. */
 static kw_status inproc_describe(kw_backend *backend, kw_holder *holder)
 {
-    return describe_roots(paths_of(backend), holder);
+    kw_root root;
+    kw_status status = kw_roots_get(roots_of(backend), KW_SETTING_OLD_ROOT, &root);
+
+    if (status == KW_OK || status == KW_ERROR_WRONG_HOLDER)
+        status = kw_roots_get(roots_of(backend), KW_SETTING_ROOT, &root);
+    if (status == KW_OK)
+        *holder = root.holder;
+    kw_root_wipe(&root);
+    return status;
 }
 
 static void inproc_unload(kw_key *key)
@@ -226,7 +168,7 @@ static kw_status seal_to(const kw_root *root, const inproc_key *self, kw_keyfile
 static kw_status inproc_seal(kw_key *key, kw_keyfile **file)
 {
     kw_root root;
-    kw_status status = read_root(paths_of(key->backend), KW_SETTING_ROOT, &root);
+    kw_status status = kw_roots_get(roots_of(key->backend), KW_SETTING_ROOT, &root);
 
     if (status == KW_OK)
         status = seal_to(&root, (inproc_key *)key, file);
@@ -254,7 +196,7 @@ static kw_status inproc_load(kw_backend *backend, const kw_keyfile *file, kw_key
 {
     inproc_key *self = calloc(1, sizeof(*self));
     kw_buffer private_key = {0};
-    const kw_settings *paths = paths_of(backend);
+    kw_roots *roots = roots_of(backend);
 
     if (self == NULL)
         return kw_fail_memory();
@@ -262,9 +204,9 @@ static kw_status inproc_load(kw_backend *backend, const kw_keyfile *file, kw_key
     kw_status status =
         for_loans != NULL && kw_holder_equal(&for_loans->holder, &file->slots[0].holder)
             ? kw_root_unseal(for_loans, file, &private_key)
-            : unseal(paths, KW_SETTING_ROOT, file, &private_key);
-    if (status == KW_ERROR_WRONG_HOLDER && kw_settings_get(paths, KW_SETTING_OLD_ROOT) != NULL)
-        status = unseal(paths, KW_SETTING_OLD_ROOT, file, &private_key);
+            : unseal(roots, KW_SETTING_ROOT, file, &private_key);
+    if (status == KW_ERROR_WRONG_HOLDER)
+        status = unseal(roots, KW_SETTING_OLD_ROOT, file, &private_key);
     if (status == KW_OK)
         status = kw_crypto_decode_private(kw_buffer_span(&private_key), &self->private);
     kw_buffer_free(&private_key);

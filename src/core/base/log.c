@@ -68,7 +68,7 @@ static bool write_to_file(const kw_log *log, const char *text)
     return written;
 }
 
-static void emit(const kw_log *log, const char *text)
+void kw_log_emit(const kw_log *log, const char *text)
 {
     char line[LINE_SIZE + 64];
 
@@ -94,6 +94,10 @@ void kw_log_write(kw_log *log, const char *message)
     unsigned dropped = atomic_exchange(&log->dropped, 0);
     if (dropped > 0)
         snprintf(text, sizeof(text), "%s [%u earlier lines left out]", message, dropped);
-    emit(log, dropped > 0 ? text : message);
+    message = dropped > 0 ? text : message;
+    if (log->divert != NULL)
+        log->divert(message);
+    else
+        kw_log_emit(log, message);
     errno = saved_errno;
 }

@@ -1,0 +1,85 @@
+#include "backends/inproc/roots.h"
+
+#include <openssl/crypto.h>
+
+typedef struct kw_held_roots {
+    kw_root root;
+    kw_root old_root;
+    bool has_old_root;
+} held_roots;
+
+kw_status kw_roots_open(kw_roots *roots, const kw_settings *settings)
+{
+    kw_status status =
+        kw_settings_set(&roots->paths, KW_SETTING_ROOT, kw_settings_get(settings, KW_SETTING_ROOT));
+
+    pthread_mutex_init(&roots->lock, NULL);
+    if (status != KW_OK)
+        return status;
+    return kw_settings_set(&roots->paths, KW_SETTING_OLD_ROOT,
+                           kw_settings_get(settings, KW_SETTING_OLD_ROOT));
+}
+
+static void free_held(held_roots *held)
+{
+    OPENSSL_secure_clear_free(held, sizeof(*held));
+}
+
+void kw_roots_close(kw_roots *roots)
+{
+    free_held(roots->held);
+    kw_settings_free(&roots->paths);
+    pthread_mutex_destroy(&roots->lock);
+}
+
+static kw_status read_root(const kw_settings *paths, kw_setting which, kw_root *root)
+{
+    const char *path = kw_settings_get(paths, which);
+
+    if (path == NULL && which == KW_SETTING_OLD_ROOT)
+        return KW_ERROR_WRONG_HOLDER;
+    if (path == NULL)
+        return kw_fail(KW_ERROR_CONFIG,
+                       "`root` is not set" KW_FIX "point it at a root that `keyward init` made");
+    kw_status status = kw_root_read(path, root);
+    if (status == KW_ERROR_FILE)
+        kw_error_append(KW_FIX "check the `%s` setting, and that this user may read the file",
+                        kw_setting_name(which));
+    return status;
+}
+
+kw_status kw_roots_hold(kw_roots *roots, const kw_settings *settings)
+{
+    held_roots *fresh = OPENSSL_secure_zalloc(sizeof(*fresh));
+
+    if (fresh == NULL)
+        return kw_fail_memory();
+    fresh->has_old_root = kw_settings_get(settings, KW_SETTING_OLD_ROOT) != NULL;
+    kw_status status = read_root(settings, KW_SETTING_ROOT, &fresh->root);
+    if (status == KW_OK && fresh->has_old_root)
+        status = read_root(settings, KW_SETTING_OLD_ROOT, &fresh->old_root);
+    if (status != KW_OK) {
+        free_held(fresh);
+        return status;
+    }
+    pthread_mutex_lock(&roots->lock);
+    free_held(roots->held);
+    roots->held = fresh;
+    pthread_mutex_unlock(&roots->lock);
+    if (!roots->are_held)
+        roots->are_held = true;
+    return KW_OK;
+}
+
+kw_status kw_roots_get(kw_roots *roots, kw_setting which, kw_root *root)
+{
+    bool is_old = which == KW_SETTING_OLD_ROOT;
+
+    if (!roots->are_held)
+        return read_root(&roots->paths, which, root);
+    pthread_mutex_lock(&roots->lock);
+    bool exists = !is_old || roots->held->has_old_root;
+    *root = is_old ? roots->held->old_root : roots->held->root;
+    pthread_mutex_unlock(&roots->lock);
+    return exists ? KW_OK : KW_ERROR_WRONG_HOLDER;
+}

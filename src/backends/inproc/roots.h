@@ -1,0 +1,28 @@
+/*
+ * `root` and `old_root`. An application reads one for each use and wipes it, so a leak of its
+ * memory costs its loaded keys alone. keyd holds them, and so does not depend on their files.
+ */
+#pragma once
+
+#include "core/config/settings.h"
+#include "core/keyfile/root.h"
+
+#include <pthread.h>
+
+/* Starts as {0}. Thread-safe, but for the first kw_roots_hold. */
+typedef struct kw_roots {
+    kw_settings paths;
+    bool are_held; /* only then is the lock taken, so an application may fork at any time */
+    pthread_mutex_t lock;
+    struct kw_held_roots *held;
+} kw_roots;
+
+/* Reads no file. Close them also after a failure. */
+kw_status kw_roots_open(kw_roots *roots, const kw_settings *settings);
+void kw_roots_close(kw_roots *roots);
+
+/* Reads both now, and wipes those that were held. After a failure nothing has changed. */
+kw_status kw_roots_hold(kw_roots *roots, const kw_settings *settings);
+
+/* If there is no old root, gives KW_ERROR_WRONG_HOLDER and leaves this thread's message alone. */
+kw_status kw_roots_get(kw_roots *roots, kw_setting which, kw_root *root);
