@@ -206,7 +206,7 @@ def test_the_verifier_builds_for_bare_risc_v_and_needs_only_memory_functions(tmp
     run("clang", *target, "-O2", "-Wall", "-Werror", "-c", *sources, cwd=tmp_path)
     symbols = [line.split() for line in run("nm", *tmp_path.glob("*.o")).stdout.splitlines()]
     needed = {words[1] for words in symbols if words[:1] == ["U"]}
-    assert "kw_image_root_finish" in needed
+    assert "kw_image_tree_finish" in needed
     assert needed - {words[2] for words in symbols if len(words) == 3} <= {
         "memcmp",
         "memcpy",
