@@ -6,7 +6,7 @@ declare -rA SIGN_OF=(
     [build-essential]="program cc" [ninja-build]="program ninja" [nginx-light]="program nginx"
     [qemu-system-x86]="program qemu-system-x86_64" [busybox-static]="program busybox"
     [tpm2-tools]="program tpm2" [apache2-bin]="program apache2" [gnutls-bin]="program gnutls-cli"
-    [postgresql-client-15]="program psql" [bubblewrap]="program bwrap" [debhelper]="program dh"
+    [postgresql-client]="program psql" [bubblewrap]="program bwrap" [debhelper]="program dh"
     [dpkg-dev]="program dpkg-buildpackage" [groff-base]="program groff" [iproute2]="program ip"
     [procps]="program pgrep" [systemd]="program systemctl" [xz-utils]="program xz"
     [libssl-dev]="library libssl" [libtss2-dev]="library tss2-esys" [check]="library check"
@@ -15,11 +15,11 @@ declare -rA SIGN_OF=(
     [libjson-c-dev]="library json-c"
     [python3]="file $PYTHON" [gnu-efi]="file /usr/include/efi/efi.h"
     [ovmf]="file /usr/share/OVMF/OVMF_CODE_4M.secboot.fd"
-    [postgresql-15]="file /usr/lib/postgresql/15/bin/postgres"
+    [postgresql]="file /usr/lib/postgresql"
     [python3-pytest]="module pytest" [python3-pytest-xdist]="module xdist"
     [python3-cbor2]="module cbor2" [python3-cryptography]="module cryptography"
     [python3-venv]="module ensurepip" [libbearssl-dev]="header bearssl.h"
-    [tpm2-openssl]=unknown [libtss2-tcti-tabrmd0]=unknown [libclang-rt-14-dev]=unknown
+    [tpm2-openssl]=unknown [libtss2-tcti-tabrmd0]=unknown [libclang-rt-dev]=unknown
 )
 
 has() {
