@@ -47,10 +47,13 @@ static inline kw_output kw_command_output(const kw_arguments *arguments)
 }
 
 extern const kw_command kw_command_doctor;
+extern const kw_command kw_command_export;
 extern const kw_command kw_command_genkey;
 extern const kw_command kw_command_genroot;
 extern const kw_command kw_command_import;
 extern const kw_command kw_command_init;
+extern const kw_command kw_command_list;
+extern const kw_command kw_command_protect;
 extern const kw_command kw_command_reseal;
 extern const kw_command kw_command_show;
 extern const kw_command kw_command_stats;

@@ -1,20 +1,20 @@
 #include "files/edit.h"
 
 #include "core/base/file.h"
+#include "core/base/pem.h"
+#include "core/keyfile/keyfile.h"
 #include "files/output.h"
 #include "files/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #define BACKUP_SUFFIX ".keyward-backup"
-#define ACL_ATTRIBUTE "system.posix_acl_access"
+#define SMALLEST_PAGE 4096
 
 /* The editor before us may have renamed a new file over the one whose lock we waited for. */
 static kw_status lock_current_file(kw_edit *edit)
@@ -61,11 +61,54 @@ static kw_status read_locked_file(kw_edit *edit)
     return KW_OK;
 }
 
-static kw_status remove_backup(const kw_edit *edit)
+static bool overwrite(int descriptor, kw_span contents)
 {
-    if (unlink(edit->backup) != 0)
-        return kw_fail(KW_ERROR_FILE, "cannot remove %s: %m", edit->backup);
-    return kw_path_sync_parent(edit->backup);
+    return kw_write_from_start(descriptor, contents) &&
+           ftruncate(descriptor, (off_t)contents.size) == 0 && fsync(descriptor) == 0;
+}
+
+static kw_status remove_spare(const char *path)
+{
+    if (unlink(path) != 0)
+        return kw_fail(KW_ERROR_FILE, "cannot remove %s: %m", path);
+    return kw_path_sync_parent(path);
+}
+
+/* A kill leaves whole pages, and no other file starts with the random bytes of a sealed key. */
+static bool was_being_written(kw_span contents, kw_span pending)
+{
+    size_t same = 0;
+    kw_span block;
+
+    while (same < contents.size && same < pending.size && contents.data[same] == pending.data[same])
+        same++;
+    const kw_span start = {contents.data, same};
+    return (same == pending.size || same >= SMALLEST_PAGE) &&
+           (kw_keyfile_is_der(start) || kw_pem_find(start, KW_KEYFILE_LABEL, &block));
+}
+
+/* Others who can write to the folder must not get to choose the file's contents. */
+static kw_status finish_pending(kw_edit *edit)
+{
+    kw_buffer pending = {0};
+    struct stat info;
+
+    if (lstat(edit->pending, &info) != 0 || !S_ISREG(info.st_mode) ||
+        (info.st_uid != geteuid() && info.st_uid != edit->info.st_uid))
+        return KW_OK;
+    kw_status status = kw_file_read(edit->pending, &pending);
+    if (status == KW_OK &&
+        was_being_written(kw_buffer_span(&edit->contents), kw_buffer_span(&pending))) {
+        status = overwrite(edit->descriptor, kw_buffer_span(&pending)) &&
+                         fstat(edit->descriptor, &edit->info) == 0
+                     ? remove_spare(edit->pending)
+                     : kw_fail(KW_ERROR_FILE, "cannot write %s: %m", edit->path);
+        kw_buffer_free(&edit->contents);
+        edit->contents = pending;
+        return status;
+    }
+    kw_buffer_free(&pending);
+    return status;
 }
 
 /* A backup that differs from the file may be the only good copy, so the user must choose. */
@@ -83,7 +126,7 @@ static kw_status settle_leftover_backup(const kw_edit *edit)
                          "the backup and try again",
                          edit->path, edit->backup);
     kw_buffer_free(&saved);
-    return status == KW_OK ? remove_backup(edit) : status;
+    return status == KW_OK ? remove_spare(edit->backup) : status;
 }
 
 kw_status kw_edit_open(kw_edit *edit, const char *path)
@@ -97,30 +140,26 @@ kw_status kw_edit_open(kw_edit *edit, const char *path)
         status = lock_current_file(edit);
     if (status == KW_OK)
         status = read_locked_file(edit);
+    /* By its number, so that each of the file's names in this folder finds it. */
+    if (status == KW_OK)
+        status = kw_path_format(edit->pending, "%.*s.keyward-new-%ju",
+                                (int)(basename(edit->path) - edit->path), edit->path,
+                                (uintmax_t)edit->info.st_ino);
+    if (status == KW_OK)
+        status = finish_pending(edit);
     return status == KW_OK ? settle_leftover_backup(edit) : status;
 }
 
-/* Returns false and sets errno on failure. */
-static bool copy_extended_attributes(int from, int to)
+/* Other programs ignore our lock, and what one of them has put there may be a new key. */
+static kw_status check_unchanged(const kw_edit *edit)
 {
-    static char names[XATTR_LIST_MAX];
-    static char value[XATTR_SIZE_MAX];
+    const struct stat *then = &edit->info;
+    struct stat now;
 
-    /* The folder's default ACL may have given the new file readers that the old one lacks. */
-    if (fremovexattr(to, ACL_ATTRIBUTE) != 0 && errno != ENODATA && errno != ENOTSUP)
-        return false;
-    ssize_t length = flistxattr(from, names, sizeof(names));
-    if (length < 0)
-        return errno == ENOTSUP;
-    for (const char *name = names; name < names + length; name += strlen(name) + 1) {
-        /* These two vouch for the old contents, and the kernel makes them anew. */
-        if (strcmp(name, "security.ima") == 0 || strcmp(name, "security.evm") == 0)
-            continue;
-        ssize_t size = fgetxattr(from, name, value, sizeof(value));
-        if (size < 0 || fsetxattr(to, name, value, (size_t)size, 0) != 0)
-            return false;
-    }
-    return true;
+    if (stat(edit->path, &now) == 0 && now.st_ino == then->st_ino && now.st_size == then->st_size &&
+        now.st_mtim.tv_sec == then->st_mtim.tv_sec && now.st_mtim.tv_nsec == then->st_mtim.tv_nsec)
+        return KW_OK;
+    return kw_fail(KW_ERROR_FILE, "another program is changing %s" KW_FIX "try again", edit->path);
 }
 
 /* KW_ERROR_DENIED if we may not make a file that looks like the old one, or put it in its place. */
@@ -129,59 +168,69 @@ static kw_status replace_by_rename(const kw_edit *edit, kw_span contents)
     kw_draft draft;
 
     kw_status status = kw_draft_write(&draft, edit->path, contents);
-    if (status == KW_OK && (fchown(draft.descriptor, edit->info.st_uid, edit->info.st_gid) != 0 ||
-                            !copy_extended_attributes(edit->descriptor, draft.descriptor) ||
-                            fchmod(draft.descriptor, edit->info.st_mode & ALLPERMS) != 0)) {
-        status = errno == EPERM || errno == EACCES ? KW_ERROR_DENIED : KW_ERROR_FILE;
-        status = kw_fail(status, "cannot keep the owner and permissions of %s: %m", edit->path);
-    }
+    if (status == KW_OK)
+        status = kw_draft_resemble(&draft, edit->descriptor);
+    if (status == KW_OK)
+        status = check_unchanged(edit);
     if (status == KW_OK)
         status = kw_draft_publish(&draft, true);
     kw_draft_close(&draft);
     return status;
 }
 
-static bool overwrite(int descriptor, kw_span contents)
+/* Writing into the file itself is not atomic, so a spare copy of either version covers the gap. */
+static kw_status replace_in_place(const kw_edit *edit, kw_span contents, bool spare_is_new)
 {
-    return kw_write_from_start(descriptor, contents) &&
-           ftruncate(descriptor, (off_t)contents.size) == 0 && fsync(descriptor) == 0;
-}
-
-/* Writing into the file itself is not atomic, so a backup covers the gap. */
-static kw_status replace_in_place(const kw_edit *edit, kw_span contents)
-{
-    const kw_output backup = {.path = edit->backup, .mode = KW_MODE_SECRET};
+    const kw_output spare = {.path = spare_is_new ? edit->pending : edit->backup,
+                             .mode = KW_MODE_SECRET,
+                             .replace = spare_is_new};
     const kw_span before = kw_buffer_span(&edit->contents);
 
     if ((fcntl(edit->descriptor, F_GETFL) & O_ACCMODE) != O_RDWR)
         return kw_fail(KW_ERROR_FILE,
                        "cannot write %s: keeping its links and owner needs write permission on it",
                        edit->path);
+    kw_status status = check_unchanged(edit);
+    if (status != KW_OK)
+        return status;
     if (fallocate(edit->descriptor, FALLOC_FL_KEEP_SIZE, 0, (off_t)contents.size) != 0 &&
         errno != EOPNOTSUPP)
         return kw_fail(KW_ERROR_FILE, "cannot write %s: %m", edit->path);
-    kw_status status = kw_output_write(&backup, before);
+    status = kw_output_write(&spare, spare_is_new ? contents : before);
     if (status != KW_OK)
         return status;
     if (overwrite(edit->descriptor, contents))
-        return remove_backup(edit);
+        return remove_spare(spare.path);
 
     status = kw_fail(KW_ERROR_FILE, "cannot write %s: %m", edit->path);
     if (!overwrite(edit->descriptor, before))
-        return kw_fail(status, "%s. It may be damaged; %s holds it as it was", kw_error_message(),
-                       edit->backup);
-    unlink(edit->backup);
+        return kw_fail(status, "%s. It may be damaged; %s holds it as it %s", kw_error_message(),
+                       spare.path, spare_is_new ? "should be" : "was");
+    unlink(spare.path);
     return status;
+}
+
+static kw_status replace(const kw_edit *edit, kw_span contents, bool spare_is_new)
+{
+    /* A rename would leave the file's other names with the old contents. */
+    kw_status status =
+        edit->info.st_nlink > 1 ? KW_ERROR_DENIED : replace_by_rename(edit, contents);
+
+    return status == KW_ERROR_DENIED ? replace_in_place(edit, contents, spare_is_new) : status;
 }
 
 kw_status kw_edit_commit(kw_edit *edit, kw_span contents)
 {
-    /* A rename would leave the file's other names with the old contents. */
-    if (edit->info.st_nlink > 1)
-        return replace_in_place(edit, contents);
+    return replace(edit, contents, false);
+}
 
-    kw_status status = replace_by_rename(edit, contents);
-    return status == KW_ERROR_DENIED ? replace_in_place(edit, contents) : status;
+kw_status kw_edit_commit_leaving_no_copy(kw_edit *edit, kw_span contents)
+{
+    kw_status status = kw_span_equal(contents, kw_buffer_span(&edit->contents))
+                           ? KW_OK
+                           : replace(edit, contents, true);
+
+    return status == KW_OK && kw_path_exists(edit->pending) ? remove_spare(edit->pending) : status;
 }
 
 void kw_edit_close(kw_edit *edit)

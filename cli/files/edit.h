@@ -9,7 +9,8 @@
 typedef struct kw_edit {
     char path[PATH_MAX]; /* with symbolic links resolved */
     char backup[PATH_MAX];
-    int descriptor; /* holds the lock */
+    char pending[PATH_MAX]; /* has the new contents while sealed ones overwrite the file */
+    int descriptor;         /* holds the lock */
     struct stat info;
     kw_buffer contents;
 } kw_edit;
@@ -19,4 +20,10 @@ kw_status kw_edit_open(kw_edit *edit, const char *path);
 
 /* Whatever goes wrong, the old or the new contents survive whole, in the file or its backup. */
 kw_status kw_edit_commit(kw_edit *edit, kw_span contents);
+
+/*
+ * The same where sealed keys replace plain ones: it is the new contents that are set aside, and
+ * kw_edit_open finishes what a kill interrupts. Contents that are no different are not written.
+ */
+kw_status kw_edit_commit_leaving_no_copy(kw_edit *edit, kw_span contents);
 void kw_edit_close(kw_edit *edit);

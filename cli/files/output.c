@@ -7,11 +7,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/limits.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
+#define ACL_ATTRIBUTE "system.posix_acl_access"
 #define DESCRIPTOR_FOLDER "/proc/self/fd"
 
 static kw_status fail_to_write(const char *path)
@@ -76,6 +80,41 @@ kw_status kw_draft_write(kw_draft *draft, const char *path, kw_span contents)
     if (status == KW_OK && !kw_write_from_start(draft->descriptor, contents))
         return fail_to_write(path);
     return status;
+}
+
+/* Returns false and sets errno on failure. */
+static bool copy_extended_attributes(int from, int to)
+{
+    static char names[XATTR_LIST_MAX];
+    static char value[XATTR_SIZE_MAX];
+
+    /* The folder's default ACL may have given the new file readers that the old one lacks. */
+    if (fremovexattr(to, ACL_ATTRIBUTE) != 0 && errno != ENODATA && errno != ENOTSUP)
+        return false;
+    ssize_t length = flistxattr(from, names, sizeof(names));
+    if (length < 0)
+        return errno == ENOTSUP;
+    for (const char *name = names; name < names + length; name += strlen(name) + 1) {
+        /* These two vouch for the old contents, and the kernel makes them anew. */
+        if (strcmp(name, "security.ima") == 0 || strcmp(name, "security.evm") == 0)
+            continue;
+        ssize_t size = fgetxattr(from, name, value, sizeof(value));
+        if (size < 0 || fsetxattr(to, name, value, (size_t)size, 0) != 0)
+            return false;
+    }
+    return true;
+}
+
+kw_status kw_draft_resemble(const kw_draft *draft, int model)
+{
+    struct stat info;
+
+    if (fstat(model, &info) == 0 && fchown(draft->descriptor, info.st_uid, info.st_gid) == 0 &&
+        copy_extended_attributes(model, draft->descriptor) &&
+        fchmod(draft->descriptor, info.st_mode & ALLPERMS) == 0)
+        return KW_OK;
+    kw_status status = errno == EPERM || errno == EACCES ? KW_ERROR_DENIED : KW_ERROR_FILE;
+    return kw_fail(status, "cannot keep the owner and permissions of %s: %m", draft->path);
 }
 
 /* Gives the draft a name that must be free. Returns false and sets errno on failure. */

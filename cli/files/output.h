@@ -32,6 +32,9 @@ typedef struct kw_draft {
 /* Writes a private file beside `path`. Call kw_draft_close afterwards, also after a failure. */
 kw_status kw_draft_write(kw_draft *draft, const char *path, kw_span contents);
 
+/* Gives it the owner, mode and extended attributes of an open file, or KW_ERROR_DENIED. */
+kw_status kw_draft_resemble(const kw_draft *draft, int model);
+
 /* Flushes the file and gives it its name. KW_ERROR_DENIED if that name cannot be replaced. */
 kw_status kw_draft_publish(kw_draft *draft, bool replace);
 void kw_draft_close(kw_draft *draft);

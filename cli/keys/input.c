@@ -282,6 +282,28 @@ kw_status kw_input_parse_private_key(const char *path, kw_span contents, const c
     return status;
 }
 
+kw_status kw_input_parse_plain_key(const char *path, kw_span contents, EVP_PKEY **key)
+{
+    passphrase_request request = {.path = path, .source = "pass:"};
+    OSSL_LIB_CTX *previous = OSSL_LIB_CTX_set0_default(kw_crypto_context());
+
+    *key = NULL;
+    kw_status status = parse_private_key(contents, &request, key);
+    OSSL_LIB_CTX_set0_default(previous);
+    ERR_clear_error();
+    kw_buffer_free(&request.passphrase);
+    return status;
+}
+
+kw_status kw_input_fail_without_key(const char *path, kw_span contents)
+{
+    const char *description = describe_other(contents);
+
+    if (description != NULL)
+        return kw_fail(KW_ERROR_INVALID, "%s is %s", path, description);
+    return unreadable(&(passphrase_request){.path = path});
+}
+
 bool kw_input_has_ordinary_key(kw_span contents, EVP_PKEY **key)
 {
     kw_status status = kw_input_parse_private_key("the key", contents, "pass:", key);

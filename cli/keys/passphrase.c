@@ -62,7 +62,7 @@ static kw_status from_descriptor(const char *number, kw_buffer *passphrase)
     long descriptor = strtol(number, &end, 10);
 
     if (end == number || *end != '\0' || descriptor < 0 || descriptor > INT_MAX)
-        return kw_fail(KW_ERROR_INVALID, "--passin fd: needs the number of a descriptor");
+        return kw_fail(KW_ERROR_INVALID, "fd: needs the number of a descriptor");
     return read_line((int)descriptor, passphrase);
 }
 
@@ -112,8 +112,7 @@ static kw_status parse_source(const char *source, const source_form **form, cons
             return KW_OK;
         }
     }
-    return kw_fail(KW_ERROR_INVALID,
-                   "--passin takes pass:TEXT, env:VARIABLE, file:PATH, fd:NUMBER or stdin");
+    return kw_fail(KW_ERROR_INVALID, "--passin takes " KW_PASSPHRASE_SOURCES);
 }
 
 kw_status kw_passphrase_check_source(const char *source)

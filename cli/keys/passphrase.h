@@ -3,6 +3,8 @@
 
 #include "core/base/bytes.h"
 
+#define KW_PASSPHRASE_SOURCES "pass:TEXT, env:VARIABLE, file:PATH, fd:NUMBER or stdin"
+
 /* Whether `source` has a form that we know. The message never repeats it: it may be a secret. */
 kw_status kw_passphrase_check_source(const char *source);
 

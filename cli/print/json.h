@@ -8,7 +8,10 @@
 /* Gives `value` to an object, or to an array if `name` is NULL, and returns it. */
 json_object *kw_json_add(json_object *parent, const char *name, json_object *value);
 
-/* Adds null for NULL. */
+/* Adds "path", and beside it "path_hex" if JSON cannot hold its bytes. */
+void kw_json_add_path(json_object *parent, const char *path);
+
+/* Adds null for NULL, and U+FFFD for each byte that is not UTF-8. */
 void kw_json_add_text(json_object *parent, const char *name, const char *text);
 
 /* Prints to standard output, and frees. `layout` is JSON_C_TO_STRING_PLAIN or _PRETTY. */

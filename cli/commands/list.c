@@ -1,0 +1,219 @@
+#include "commands/command.h"
+
+#include "keys/holders.h"
+#include "keys/inventory.h"
+#include "keys/slots.h"
+#include "print/json.h"
+#include "print/print.h"
+
+#include <stdio.h>
+
+/* So that many copies of one key cannot make the output grow with their square. */
+#define COPIES_LISTED 16
+#define TIME_SIZE sizeof("9999-12-31T23:59:59Z")
+
+static const char *const form_names[] = {
+    [KW_BLOCK_SEALED] = "sealed",
+    [KW_BLOCK_PLAIN] = "plain",
+    [KW_BLOCK_ENCRYPTED] = "encrypted",
+};
+
+typedef struct listing {
+    kw_open_holder holder; /* has no backend if there is none to ask */
+    bool holder_was_sought;
+    json_object *keys; /* NULL unless --json */
+    size_t counts[KW_COUNT(form_names)];
+} listing;
+
+/* What is known of one key. */
+typedef struct entry {
+    const kw_found *found;
+    bool was_tried;
+    const char *problem;
+    const kw_found *copies[COPIES_LISTED];
+    size_t copies_listed;
+    size_t copy_count;
+    char expires[TIME_SIZE];
+} entry;
+
+static void seek_holder(listing *self, kw_invocation *invocation)
+{
+    const kw_settings *settings;
+
+    self->holder_was_sought = true;
+    if (kw_invocation_settings(invocation, &settings) != KW_OK ||
+        kw_holder_open_backend(kw_settings_get(settings, KW_SETTING_BACKEND), settings,
+                               &self->holder) != KW_OK)
+        kw_print_warning("cannot tell which keys open: %s", kw_error_message());
+}
+
+/* A holder that stops answering is not asked again, since each try could take its timeout. */
+static void try_to_open(listing *self, entry *key)
+{
+    kw_key *loaded = NULL;
+    kw_status status = kw_backend_load(self->holder.backend, key->found->file, &loaded);
+
+    kw_key_unload(loaded);
+    key->was_tried = status != KW_ERROR_UNAVAILABLE && status != KW_ERROR_TIMEOUT;
+    if (!key->was_tried) {
+        kw_print_warning("cannot tell which other keys open: %s", kw_error_message());
+        kw_holder_close(&self->holder);
+    } else if (status != KW_OK) {
+        key->problem = kw_error_without_fix();
+    }
+}
+
+static entry examine(listing *self, kw_invocation *invocation, const kw_found *found)
+{
+    entry key = {.found = found, .problem = found->problem};
+    struct tm time;
+
+    key.was_tried = found->form == KW_BLOCK_SEALED && found->problem != NULL;
+    if (found->file != NULL && !self->holder_was_sought)
+        seek_holder(self, invocation);
+    if (found->file != NULL && self->holder.backend != NULL)
+        try_to_open(self, &key);
+    for (const kw_found *copy = found->first_plain;
+         copy != NULL && key.copies_listed < COPIES_LISTED; copy = copy->next_plain) {
+        if (copy != found)
+            key.copies[key.copies_listed++] = copy;
+    }
+    if (found->plain_count > 0)
+        key.copy_count = found->plain_count - (found->form == KW_BLOCK_PLAIN);
+    if (found->certificate != NULL && gmtime_r(&found->certificate->expires, &time) != NULL)
+        strftime(key.expires, sizeof(key.expires), "%FT%TZ", &time);
+    return key;
+}
+
+static void print_entry(const entry *key)
+{
+    const kw_found *found = key->found;
+
+    printf("%s: %s%s%s", kw_shown(found->path), form_names[found->form],
+           found->type[0] != '\0' ? " " : "", found->type);
+    for (size_t i = 0; found->file != NULL && i < found->file->slot_count; i++)
+        printf("%s%s", i == 0 ? " (" : ", ", kw_holder_name(&found->file->slots[i].holder));
+    if (found->file != NULL)
+        printf("), %s, %s",
+               !key->was_tried        ? "not tried"
+               : key->problem == NULL ? "opens"
+                                      : "DOES NOT OPEN",
+               kw_slots_can_recover(found->file) ? "recoverable" : "NOT RECOVERABLE");
+    putchar('\n');
+    if (key->problem != NULL)
+        printf("  problem: %s\n", key->problem);
+    for (size_t i = 0; i < key->copies_listed; i++)
+        printf("  plain copy: %s\n", kw_shown(key->copies[i]->path));
+    if (key->copy_count > key->copies_listed)
+        printf("  and %zu more plain copies\n", key->copy_count - key->copies_listed);
+    if (found->certificate != NULL)
+        printf("  certificate: %s, %s %.10s\n", kw_shown(found->certificate->path),
+               found->certificate->expires < time(NULL) ? "EXPIRED" : "expires", key->expires);
+}
+
+static void add_answer(json_object *fields, const char *name, bool known, bool answer)
+{
+    if (known)
+        kw_json_add(fields, name, json_object_new_boolean(answer));
+    else
+        kw_json_add_text(fields, name, NULL);
+}
+
+static void add_entry(json_object *fields, const entry *key)
+{
+    const kw_found *found = key->found;
+    const kw_keyfile *file = found->file;
+    char id[2 * KW_HOLDER_ID_LIMIT + 1];
+
+    kw_json_add_path(fields, found->path);
+    kw_json_add_text(fields, "state", form_names[found->form]);
+    kw_json_add_text(fields, "type", found->type[0] != '\0' ? found->type : NULL);
+    kw_json_add_text(fields, "fingerprint",
+                     found->fingerprint[0] != '\0' ? found->fingerprint : NULL);
+    json_object *slots = kw_json_add(fields, "slots", json_object_new_array());
+    for (size_t i = 0; file != NULL && i < file->slot_count; i++) {
+        const kw_holder *holder = &file->slots[i].holder;
+        json_object *slot = kw_json_add(slots, NULL, json_object_new_object());
+
+        kw_json_add_text(slot, "kind", holder->kind);
+        kw_json_add_text(slot, "role", holder->role[0] != '\0' ? holder->role : NULL);
+        kw_json_add_text(slot, "holder", kw_span_hex(kw_holder_id(holder), id, sizeof(id)));
+    }
+    add_answer(fields, "opens", key->was_tried, key->problem == NULL);
+    add_answer(fields, "recoverable", found->form == KW_BLOCK_SEALED,
+               file != NULL && kw_slots_can_recover(file));
+    kw_json_add_text(fields, "problem", key->problem);
+    json_object *copies = kw_json_add(fields, "plain_copies", json_object_new_array());
+    for (size_t i = 0; i < key->copies_listed; i++)
+        kw_json_add_text(copies, NULL, key->copies[i]->path);
+    kw_json_add(fields, "plain_copy_count", json_object_new_uint64(key->copy_count));
+    kw_json_add_text(fields, "certificate",
+                     found->certificate != NULL ? found->certificate->path : NULL);
+    kw_json_add_text(fields, "expires", found->certificate != NULL ? key->expires : NULL);
+}
+
+static kw_status print_all(listing *self, kw_invocation *invocation, const kw_inventory *inventory,
+                           bool as_json)
+{
+    json_object *report = as_json ? json_object_new_object() : NULL;
+
+    if (as_json)
+        self->keys = kw_json_add(report, "keys", json_object_new_array());
+    for (size_t i = 0; i < inventory->count; i++) {
+        if (inventory->items[i]->is_certificate)
+            continue;
+        kw_print_progress("Examined", i, inventory->count);
+        const entry key = examine(self, invocation, inventory->items[i]);
+        self->counts[key.found->form]++;
+        if (as_json) {
+            add_entry(kw_json_add(self->keys, NULL, json_object_new_object()), &key);
+        } else {
+            kw_print_progress_end();
+            print_entry(&key);
+        }
+    }
+    kw_print_progress_end();
+    if (inventory->unreadable > 0)
+        kw_print_warning("%zu files or folders could not be read, and may hold keys",
+                         inventory->unreadable);
+    if (as_json) {
+        kw_json_add(report, "unreadable", json_object_new_uint64(inventory->unreadable));
+        return kw_json_print(report, JSON_C_TO_STRING_PRETTY);
+    }
+    printf("Keys: %zu sealed, %zu plain, %zu encrypted.\n", self->counts[KW_BLOCK_SEALED],
+           self->counts[KW_BLOCK_PLAIN], self->counts[KW_BLOCK_ENCRYPTED]);
+    return KW_OK;
+}
+
+static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
+{
+    kw_inventory inventory = {0};
+    listing self = {0};
+
+    kw_status status = kw_inventory_take(arguments->operands, arguments->operand_count, &inventory);
+    if (status == KW_OK)
+        status =
+            print_all(&self, invocation, &inventory, kw_arguments_has(arguments, KW_OPTION_JSON));
+    kw_holder_close(&self.holder);
+    kw_inventory_free(&inventory);
+    return status;
+}
+
+const kw_command kw_command_list = {
+    .name = "list",
+    .summary = "Find private keys, sealed and plain",
+    .synopsis = "[PATH...] [--json]",
+    .help = "Finds the private keys in these files and folders, by default in /etc and the files\n"
+            "that servers' configs name. For each it gives the type, the holders, whether it\n"
+            "opens and is recoverable, its plain copies, and when its certificate expires.\n\n"
+            "Options:\n"
+            "  --json         Print JSON, for scripts\n"
+            "  --config FILE  Where the settings are (default: $OPENSSL_CONF)\n\n"
+            "Example:\n"
+            "  keyward list /etc/ssl /etc/letsencrypt\n",
+    .operand = "PATH",
+    .operand_is_optional = true,
+    .operand_repeats = true,
+    .optional = KW_OPTION_BIT(KW_OPTION_JSON),
+    .run = run,
+};

@@ -1,0 +1,181 @@
+#include "commands/command.h"
+
+#include "core/config/config.h"
+#include "files/path.h"
+#include "keys/certbot.h"
+#include "keys/passphrase.h"
+#include "keys/servers.h"
+#include "print/print.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static kw_status check(const kw_arguments *arguments)
+{
+    const char *passin = arguments->values[KW_OPTION_PASSIN];
+
+    if (!kw_arguments_has(arguments, KW_OPTION_CERTBOT) && arguments->operand_count == 0)
+        return kw_fail(KW_ERROR_INVALID, "FILE is missing");
+    if (kw_arguments_has(arguments, KW_OPTION_CERTBOT) &&
+        (arguments->operand_count > 1 || passin != NULL))
+        return kw_fail(KW_ERROR_INVALID, "--certbot takes one folder, and no --passin");
+    return passin != NULL ? kw_passphrase_check_source(passin) : KW_OK;
+}
+
+/* A pipe answers only once, and several files may ask. */
+static kw_status read_passphrase_once(const char *passin, kw_buffer *source)
+{
+    kw_buffer_format(source, "pass:");
+    kw_status status = kw_passphrase_read(passin, "", source);
+    kw_buffer_append(source, (kw_span){(const uint8_t *)"", 1});
+    return status == KW_OK ? kw_buffer_status(source) : status;
+}
+
+/* Files whose readers cannot use a sealed key. */
+static kw_status check_may_be_sealed(kw_invocation *invocation, const char *path)
+{
+    char folder[PATH_MAX];
+    const kw_settings *settings;
+    const char *tls_key = kw_invocation_settings(invocation, &settings) == KW_OK
+                              ? kw_settings_get(settings, KW_SETTING_TLS_KEY)
+                              : NULL;
+
+    if (kw_certbot_owns(path, folder))
+        return kw_fail(KW_ERROR_INVALID,
+                       "%s is certbot's, which must read it" KW_FIX
+                       "run `keyward protect --certbot %s`",
+                       path, folder);
+    if (tls_key != NULL && kw_path_same_file(path, tls_key))
+        return kw_fail(KW_ERROR_INVALID,
+                       "%s is the `tls_key` that reaches keyd, and must stay plain", path);
+    if (strncmp(basename(path), "ssh_host_", strlen("ssh_host_")) == 0)
+        return kw_fail(KW_ERROR_INVALID,
+                       "%s is a host key of sshd, which could lock you out" KW_FIX
+                       "seal a copy with `keyward import`",
+                       path);
+    return KW_OK;
+}
+
+static kw_status protect_files(kw_protection *self, const kw_arguments *arguments,
+                               kw_invocation *invocation)
+{
+    kw_buffer source = {0};
+    const char *passin = arguments->values[KW_OPTION_PASSIN];
+    kw_status status = passin != NULL ? read_passphrase_once(passin, &source) : KW_OK;
+
+    self->passin = (const char *)source.data;
+    for (size_t i = 0; status == KW_OK && i < arguments->operand_count; i++) {
+        const char *path = arguments->operands[i];
+
+        kw_print_progress("Done:", i, arguments->operand_count);
+        if (check_may_be_sealed(invocation, path) != KW_OK ||
+            kw_protection_seal_file(self, path) != KW_OK) {
+            kw_print_failure();
+            self->failed++;
+        }
+    }
+    kw_print_progress_end();
+    self->passin = NULL;
+    kw_buffer_free(&source);
+    return status;
+}
+
+static kw_status protect_certbot(kw_protection *self, const kw_arguments *arguments,
+                                 const kw_invocation *invocation)
+{
+    char usual[PATH_MAX];
+    kw_status status = kw_path_format(usual, "%s/letsencrypt", kw_etc_folder());
+
+    /* certbot's own files stay. */
+    self->may_lack_recovery = true;
+    return status != KW_OK
+               ? status
+               : kw_certbot_protect(self, arguments->operand != NULL ? arguments->operand : usual,
+                                    arguments, invocation);
+}
+
+static bool system_loads_keyward(void)
+{
+    char path[PATH_MAX];
+    CONF *config = NULL;
+    bool loads = kw_system_config_path(path) == KW_OK && kw_config_parse(path, &config) == KW_OK &&
+                 kw_config_provider_section(config) != NULL;
+
+    NCONF_free(config);
+    return loads;
+}
+
+static kw_status print_next_steps(kw_protection *self, kw_invocation *invocation)
+{
+    const kw_settings *settings;
+    bool through_keyd = kw_invocation_settings(invocation, &settings) == KW_OK &&
+                        kw_route_of(kw_settings_get(settings, KW_SETTING_BACKEND)) == KW_ROUTE_KEYD;
+    kw_status status = kw_protection_print_servers(self, through_keyd);
+
+    if (!system_loads_keyward())
+        puts("The system's OpenSSL config does not load Keyward: run `keyward enable` first, or "
+             "set\nOPENSSL_CONF for each program.");
+    puts("Backups and other copies still hold the plain keys; `keyward list` finds those on this "
+         "host.");
+    return status;
+}
+
+static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
+{
+    kw_protection self = {
+        .is_dry_run = kw_arguments_has(arguments, KW_OPTION_DRY_RUN),
+        .may_lack_recovery = kw_arguments_has(arguments, KW_OPTION_NO_RECOVERY),
+    };
+
+    kw_status status = kw_holders_open(invocation, arguments, KW_OPTION_FOR, &self.holders);
+    if (status == KW_OK && !kw_holders_can_use_keys(&self.holders))
+        status =
+            kw_fail(KW_ERROR_INVALID,
+                    "a public half alone can neither use a key nor prove that it is safe" KW_FIX
+                    "add a backend to --for");
+    if (status == KW_OK)
+        status = kw_arguments_has(arguments, KW_OPTION_CERTBOT)
+                     ? protect_certbot(&self, arguments, invocation)
+                     : protect_files(&self, arguments, invocation);
+    if (status == KW_OK && self.sealed > 0)
+        status = print_next_steps(&self, invocation);
+    if (status == KW_OK)
+        printf("%sFiles: %zu %s, %zu already sealed, %zu failed.\n", self.sealed > 0 ? "\n" : "",
+               self.sealed, self.is_dry_run ? "to seal" : "sealed", self.skipped, self.failed);
+    if (status == KW_OK && self.failed > 0)
+        status = kw_fail(KW_ERROR_FILE, "not every file could be protected" KW_FIX
+                                        "remove the causes above, and run this again");
+    kw_protection_free(&self);
+    return status;
+}
+
+const kw_command kw_command_protect = {
+    .name = "protect",
+    .summary = "Seal keys in place",
+    .synopsis = "FILE... [--for B,B] [--passin ARG] [--no-recovery] [--dry-run]\n"
+                "       keyward protect --certbot [DIR] [--for B,B] [--no-recovery] [--dry-run]",
+    .help =
+        "Replaces each private key in each FILE with a sealed one, after proving its slots.\n"
+        "The file keeps its name, owner, mode, links and other PEM blocks. Sealed files are\n"
+        "skipped, and one bad file does not stop the rest.\n\n"
+        "Options:\n"
+        "  --for B,B      The holders: backends such as ipc or tpm, root:FILE or public:FILE\n"
+        "                 (default: the configured backend)\n"
+        "  --passin ARG   The passphrase of encrypted keys: pass:TEXT, env:VARIABLE,\n"
+        "                 file:PATH, fd:NUMBER or stdin (default: ask on the terminal)\n"
+        "  --no-recovery  Add no slot for the setting `recovery`, and accept a key without one\n"
+        "  --certbot      Keep a sealed live/NAME/privkey.keyward beside each of certbot's keys\n"
+        "                 in DIR (default: /etc/letsencrypt), now and after each renewal\n"
+        "  --dry-run      Seal and prove each key, but write nothing\n"
+        "  --config FILE  Where the settings are (default: $OPENSSL_CONF)\n\n"
+        "Example:\n"
+        "  keyward protect /etc/ssl/private/site.key\n",
+    .operand = "FILE",
+    .operand_is_optional = true,
+    .operand_repeats = true,
+    .optional = KW_OPTION_BIT(KW_OPTION_FOR) | KW_OPTION_BIT(KW_OPTION_PASSIN) |
+                KW_OPTION_BIT(KW_OPTION_NO_RECOVERY) | KW_OPTION_BIT(KW_OPTION_CERTBOT) |
+                KW_OPTION_BIT(KW_OPTION_DRY_RUN),
+    .check = check,
+    .run = run,
+};

@@ -1,0 +1,21 @@
+/* Reading every small file under a path. */
+#pragma once
+
+#include "core/base/bytes.h"
+
+/* Starts as {0} but for `visit` and `context`. End with kw_walk_free. */
+typedef struct kw_walk {
+    /* Gets each file once, however many symbolic links lead to it. A failure ends the walk. */
+    kw_status (*visit)(const char *path, kw_span contents, void *context);
+    void *context;
+    const char *skipped_folders; /* a pattern for fnmatch, or NULL */
+    size_t unreadable;           /* files and folders */
+    void *seen;
+} kw_walk;
+
+/*
+ * Follows links to files but, except for `path` itself, none to folders. Skips special files and
+ * those above KW_FILE_LIMIT. Fails if `path` itself cannot be read.
+ */
+kw_status kw_walk_path(kw_walk *walk, const char *path);
+void kw_walk_free(kw_walk *walk);

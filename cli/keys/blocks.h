@@ -1,0 +1,26 @@
+/* The private keys in a file that may hold several, among other things. */
+#pragma once
+
+#include "core/base/bytes.h"
+
+typedef enum kw_block_form {
+    KW_BLOCK_SEALED,
+    KW_BLOCK_PLAIN,
+    KW_BLOCK_ENCRYPTED,
+} kw_block_form;
+
+typedef struct kw_block {
+    kw_span bytes; /* may be damaged */
+    kw_block_form form;
+    bool is_pem;
+} kw_block;
+
+/* Moves `block`, which starts as {0}, to the next key. A file in DER is one block. */
+bool kw_block_next(kw_span contents, kw_block *block);
+
+/* Appends what takes the place of a block. */
+typedef kw_status kw_block_converter(const kw_block *block, void *context, kw_buffer *output);
+
+/* Appends `contents` with each key converted, and all else as it was. */
+kw_status kw_blocks_convert(kw_span contents, kw_block_converter *convert, void *context,
+                            kw_buffer *output);

@@ -1,0 +1,50 @@
+/* The private keys under some paths, sealed or not, and the certificates that go with them. */
+#pragma once
+
+#include "core/keyfile/keyfile.h"
+#include "keys/blocks.h"
+
+#include <limits.h>
+#include <time.h>
+
+/* A key or a certificate in a file. */
+typedef struct kw_found {
+    char *path;
+    size_t order;
+    bool is_certificate;
+    kw_block_form form;
+    char fingerprint[KW_FINGERPRINT_SIZE]; /* empty if the key is encrypted or cannot be read */
+    char type[KW_KEY_SPEC_NAME_SIZE];      /* likewise */
+    char *problem;                         /* why it cannot be read, or NULL */
+    kw_keyfile *file;                      /* of a sealed key */
+    time_t expires;                        /* of a certificate */
+    /* With the same fingerprint: the one that expires last, and a chain of the plain keys. */
+    const struct kw_found *certificate;
+    const struct kw_found *first_plain;
+    const struct kw_found *next_plain;
+    size_t plain_count;
+} kw_found;
+
+/* Starts as {0}. */
+typedef struct kw_inventory {
+    kw_found **items; /* in the order found */
+    size_t count;
+    size_t capacity;
+    size_t unreadable; /* files and folders that were skipped */
+} kw_inventory;
+
+/*
+ * With no paths, searches the usual places: kw_etc_folder(), and the files that servers' configs
+ * there name. Call kw_inventory_free, also after a failure.
+ */
+kw_status kw_inventory_take(char *const *paths, size_t count, kw_inventory *inventory);
+void kw_inventory_free(kw_inventory *inventory);
+
+typedef struct kw_sealed_files {
+    size_t count; /* damaged ones too */
+    char first[PATH_MAX];
+    size_t unreadable;
+} kw_sealed_files;
+
+/* Searches the same places for files that hold a Keyward key. Quick, and needs no holder. */
+kw_status kw_inventory_count_sealed(char *const *paths, size_t count, kw_sealed_files *sealed);

@@ -1,0 +1,236 @@
+#include "keys/protection.h"
+
+#include "core/base/file.h"
+#include "files/edit.h"
+#include "files/path.h"
+#include "keys/blocks.h"
+#include "keys/input.h"
+#include "keys/proof.h"
+#include "keys/servers.h"
+#include "keys/slots.h"
+#include "print/print.h"
+
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct sealing {
+    const kw_protection *run;
+    const char *path;
+} sealing;
+
+/* Must be whole, lest an interrupted or damaged file pass for a protected one. */
+static kw_status keep_sealed(const sealing *self, kw_span block, kw_buffer *output)
+{
+    kw_keyfile *file = NULL;
+
+    kw_status status = kw_input_parse_keyfile(self->path, block, &file);
+    if (status == KW_OK && !self->run->may_lack_recovery && !kw_slots_can_recover(file))
+        kw_print_warning("%s has no recovery slot; `keyward reseal FILE --root ROOT --add "
+                         "public:PUB` adds one",
+                         kw_shown(self->path));
+    kw_buffer_append(output, block);
+    kw_keyfile_free(file);
+    return status;
+}
+
+static kw_status seal_key(const kw_protection *run, const EVP_PKEY *key, bool as_pem,
+                          kw_buffer *output)
+{
+    kw_keyfile *file = NULL;
+    size_t start = output->size;
+
+    kw_status status = kw_slots_seal(key, &run->holders, &file);
+    if (status == KW_OK && !run->may_lack_recovery && !kw_slots_can_recover(file))
+        status = kw_fail(KW_ERROR_CONFIG,
+                         "the key would have no recovery slot, and be lost with its holder" KW_FIX
+                         "set `recovery` to a file from `keyward genroot --public`, or accept "
+                         "that with --no-recovery");
+    if (status == KW_OK && as_pem)
+        status = kw_keyfile_to_pem(file, output);
+    else if (status == KW_OK)
+        kw_buffer_append(output, kw_buffer_span(&file->der));
+    if (status == KW_OK)
+        status = kw_buffer_status(output);
+    if (status == KW_OK)
+        status =
+            kw_prove_contents(&run->holders, (kw_span){output->data + start, output->size - start});
+    kw_keyfile_free(file);
+    return status;
+}
+
+static kw_status convert(const kw_block *block, void *context, kw_buffer *output)
+{
+    const sealing *self = context;
+    EVP_PKEY *key = NULL;
+
+    if (block->form == KW_BLOCK_SEALED)
+        return keep_sealed(self, block->bytes, output);
+    kw_print_progress_end();
+    kw_status status =
+        block->form == KW_BLOCK_PLAIN
+            ? kw_input_parse_plain_key(self->path, block->bytes, &key)
+            : kw_input_parse_private_key(self->path, block->bytes, self->run->passin, &key);
+    if (status != KW_OK)
+        return status;
+    status = seal_key(self->run, key, block->is_pem, output);
+    EVP_PKEY_free(key);
+    return status == KW_OK ? KW_OK : kw_fail_within(status, "%s", self->path);
+}
+
+static bool contains(kw_span contents, const char *text)
+{
+    return memmem(contents.data, contents.size, text, strlen(text)) != NULL;
+}
+
+kw_status kw_protection_seal(const kw_protection *run, const char *path, kw_span contents,
+                             kw_buffer *sealed)
+{
+    if (!kw_block_next(contents, &(kw_block){0}))
+        return kw_input_fail_without_key(path, contents);
+    if (contains(contents, "Private-Key:") || contains(contents, "privateExponent:"))
+        return kw_fail(KW_ERROR_INVALID,
+                       "%s also spells out its key as text, as `openssl pkey -text` does" KW_FIX
+                       "delete the lines from \"Private-Key:\" on, but no PEM block",
+                       path);
+    return kw_blocks_convert(contents, convert, &(sealing){run, path}, sealed);
+}
+
+static kw_status try_file(const kw_protection *run, const char *path, bool *changed)
+{
+    kw_buffer contents = {0};
+    kw_buffer sealed = {0};
+    struct stat info;
+
+    kw_status status = stat(path, &info) == 0 && !S_ISREG(info.st_mode)
+                           ? kw_fail(KW_ERROR_FILE, "%s is not a regular file", path)
+                           : kw_file_read(path, &contents);
+    if (status == KW_OK)
+        status = kw_protection_seal(run, path, kw_buffer_span(&contents), &sealed);
+    *changed = !kw_span_equal(kw_buffer_span(&contents), kw_buffer_span(&sealed));
+    kw_buffer_free(&contents);
+    kw_buffer_free(&sealed);
+    return status;
+}
+
+static kw_status edit_file(const kw_protection *run, const char *path, bool *changed)
+{
+    kw_buffer sealed = {0};
+    kw_edit edit;
+
+    kw_status status = kw_edit_open(&edit, path);
+    if (status == KW_OK)
+        status = kw_protection_seal(run, path, kw_buffer_span(&edit.contents), &sealed);
+    *changed = !kw_span_equal(kw_buffer_span(&edit.contents), kw_buffer_span(&sealed));
+    if (status == KW_OK)
+        status = kw_edit_commit_leaving_no_copy(&edit, kw_buffer_span(&sealed));
+    else if (kw_path_exists(edit.pending))
+        kw_print_warning("an earlier run was interrupted. If %s is damaged, copy %s over it",
+                         kw_shown(path), kw_shown(edit.pending));
+    kw_edit_close(&edit);
+    kw_buffer_free(&sealed);
+    return status;
+}
+
+kw_status kw_protection_seal_file(kw_protection *run, const char *path)
+{
+    bool changed = false;
+    kw_status status = (run->is_dry_run ? try_file : edit_file)(run, path, &changed);
+
+    if (status != KW_OK)
+        return status;
+    if (changed)
+        return kw_protection_note_sealed(run, path);
+    kw_print_progress_end();
+    printf("%s is already sealed.\n", kw_shown(path));
+    run->skipped++;
+    return KW_OK;
+}
+
+static int compare_paths(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+static kw_status remember(kw_protection *run, const char *path)
+{
+    char *copy = strdup(path);
+    char **kept = copy != NULL ? tsearch(copy, &run->paths, compare_paths) : NULL;
+
+    if (kept == NULL || *kept != copy)
+        free(copy);
+    return kept != NULL ? KW_OK : kw_fail_memory();
+}
+
+kw_status kw_protection_note_sealed(kw_protection *run, const char *path)
+{
+    char real[PATH_MAX];
+    char folder[PATH_MAX];
+
+    kw_print_progress_end();
+    printf("%s %s.\n", run->is_dry_run ? "Would seal" : "Sealed", kw_shown(path));
+    run->sealed++;
+    kw_status status = kw_path_resolve(path, real);
+    if (status == KW_OK)
+        status = kw_path_parent(real, folder);
+    if (status == KW_OK)
+        status = remember(run, real);
+    return status == KW_OK ? remember(run, folder) : status;
+}
+
+typedef struct matching {
+    kw_protection *run;
+    char path[PATH_MAX]; /* the first match, or empty */
+} matching;
+
+static kw_status match(const char *path, void *context)
+{
+    matching *self = context;
+    char real[PATH_MAX];
+
+    if (self->path[0] != '\0' || realpath(path, real) == NULL ||
+        tfind(real, &self->run->paths, compare_paths) == NULL)
+        return KW_OK;
+    return kw_path_format(self->path, "%s", real);
+}
+
+static void print_server(const kw_server *server, const char *path, const char *user,
+                         bool through_keyd)
+{
+    printf("\n%s uses %s, and must restart; a reload is not enough:\n", server->unit,
+           kw_shown(path));
+    if (through_keyd) {
+        fputs("  keyward enable --allow ", stdout);
+        kw_print_shell_word(user);
+        puts("    # unless keyd's `allow` has that user");
+    }
+    printf("  systemctl restart %s\n  keyward doctor --service %s\n", server->unit, server->unit);
+}
+
+kw_status kw_protection_print_servers(kw_protection *run, bool through_keyd)
+{
+    char user[KW_USER_TEXT_SIZE];
+    const char *which = "each";
+    kw_status status = KW_OK;
+
+    for (const kw_server *server = kw_servers; status == KW_OK && server->unit != NULL; server++) {
+        matching found = {.run = run};
+
+        status = kw_server_read_config(server, match, &found, user);
+        if (found.path[0] != '\0') {
+            print_server(server, found.path, user, through_keyd);
+            which = "any other";
+        }
+    }
+    printf("\nRestart %s program that uses these keys%s.\n", which,
+           through_keyd ? ", with its user in keyd's `allow`" : "");
+    return status;
+}
+
+void kw_protection_free(kw_protection *run)
+{
+    tdestroy(run->paths, free);
+    run->paths = NULL;
+    kw_holders_close(&run->holders);
+}

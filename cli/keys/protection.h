@@ -1,0 +1,32 @@
+/* Sealing the keys of a file in place, and saying what that asks of the host. */
+#pragma once
+
+#include "keys/holders.h"
+
+/* One run of `protect`. Starts as {0}, and ends with kw_protection_free. */
+typedef struct kw_protection {
+    kw_holders holders;
+    const char *passin; /* as for kw_passphrase_read */
+    bool is_dry_run;
+    bool may_lack_recovery;
+    /* What became of the files. */
+    size_t sealed;
+    size_t skipped;
+    size_t failed;
+    void *paths; /* a tree of the real names of those that were sealed, and of their folders */
+} kw_protection;
+
+/* Appends the contents with every key sealed and proved. Sealed keys stay as they are. */
+kw_status kw_protection_seal(const kw_protection *run, const char *path, kw_span contents,
+                             kw_buffer *sealed);
+
+/* Does that to a file, and says so. */
+kw_status kw_protection_seal_file(kw_protection *run, const char *path);
+
+/* Prints that a file was sealed, or would be, and counts it. */
+kw_status kw_protection_note_sealed(kw_protection *run, const char *path);
+
+/* Names the servers whose configs name a sealed file, and what they need now. */
+kw_status kw_protection_print_servers(kw_protection *run, bool through_keyd);
+
+void kw_protection_free(kw_protection *run);
