@@ -33,6 +33,14 @@ bool kw_queue_is_used(void)
     return slow_kind != NULL;
 }
 
+bool kw_queue_is_empty(void)
+{
+    pthread_mutex_lock(&lock);
+    bool empty = TAILQ_EMPTY(&line);
+    pthread_mutex_unlock(&lock);
+    return empty;
+}
+
 /* A user's operations are apart from its other work, so that a busy server can still reload. */
 static bool share_a_turn(const kw_turn *a, const kw_turn *b)
 {

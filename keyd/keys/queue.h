@@ -39,6 +39,7 @@ typedef struct kw_turn {
 /* Call before any thread starts. The queue is used only if the kind is slow. */
 kw_status kw_queue_configure(const kw_kind *kind, const kw_settings *settings);
 bool kw_queue_is_used(void);
+bool kw_queue_is_empty(void);
 
 /* Waits until the holder is this request's alone. After a failure there is nothing to leave. */
 kw_status kw_queue_enter(kw_turn *turn);

@@ -344,6 +344,8 @@ kw_status kw_requests_handle(kw_exchange *exchange)
     if (is_paced)
         kw_account_begin_work(account);
     status = dispatch(exchange);
+    if (kw_queue_is_used() && kw_queue_is_empty())
+        kw_backend_rest(exchange->service->backend);
     if (is_paced)
         kw_account_end_work(account);
     kw_account_give(account, resource, 1);

@@ -57,6 +57,9 @@ kw_status kw_key_prove(kw_key *key);
 /* For keyd: returns once a holder that could be frozen has shown that it is alive. */
 kw_status kw_backend_ping(kw_backend *backend);
 
+/* For keyd, when a slow holder's queue runs empty: frees what it held for the next request. */
+void kw_backend_rest(kw_backend *backend);
+
 /* The holder's counters, or for `ipc` keyd's. Some holders have none. */
 kw_status kw_backend_count(kw_backend *backend, kw_counters *counters);
 

@@ -178,6 +178,12 @@ kw_status kw_backend_ping(kw_backend *backend)
     return methods->ping != NULL ? named(backend, methods->ping(backend)) : KW_OK;
 }
 
+void kw_backend_rest(kw_backend *backend)
+{
+    if (backend->methods->rest != NULL)
+        backend->methods->rest(backend);
+}
+
 kw_status kw_backend_count(kw_backend *backend, kw_counters *counters)
 {
     const kw_backend_methods *methods = backend->methods;

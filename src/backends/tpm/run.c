@@ -67,6 +67,24 @@ void kw_tpm_free(kw_tpm *tpm)
     explicit_bzero(tpm, sizeof(*tpm));
 }
 
+static int patience_ms(const kw_tpm *tpm)
+{
+    int usual = tpm->owns ? OWNER_PATIENCE_MS : SHARER_PATIENCE_MS;
+
+    return usual < tpm->timeout_ms / 2 ? usual : tpm->timeout_ms / 2;
+}
+
+static void let_go(kw_tpm *tpm)
+{
+    if (tpm->keeps || tpm->holds_room_since == 0)
+        return;
+    tpm->holds_room_since = 0;
+    clear_out(&tpm->link);
+    /* A bare device admits one process at a time. */
+    if (strstr(tpm->link.tcti_name, "device") != NULL)
+        kw_tpm_link_close(&tpm->link);
+}
+
 static void tidy(kw_tpm *tpm)
 {
     kw_tpm_link *link = &tpm->link;
@@ -78,7 +96,7 @@ static void tidy(kw_tpm *tpm)
     if (link->persistent_parent != ESYS_TR_NONE)
         Esys_TR_Close(link->esys, &link->persistent_parent);
     link->persistent_parent = ESYS_TR_NONE;
-    if (!tpm->keeps || link->outlook != KW_TPM_FINAL)
+    if (link->outlook != KW_TPM_FINAL)
         clear_out(link);
     /* The kernel reloads all that we keep for each command, and an old saved session hinders
      * others. */
@@ -86,16 +104,10 @@ static void tidy(kw_tpm *tpm)
         kw_tpm_session_end(link, &link->secure_session);
         kw_tpm_make_room(link, KW_TPM_ROOM - 1);
     }
-    /* A bare device admits one process at a time. */
-    if (!tpm->keeps && strstr(link->tcti_name, "device") != NULL)
-        kw_tpm_link_close(link);
-}
-
-static int patience_ms(const kw_tpm *tpm)
-{
-    int usual = tpm->owns ? OWNER_PATIENCE_MS : SHARER_PATIENCE_MS;
-
-    return usual < tpm->timeout_ms / 2 ? usual : tpm->timeout_ms / 2;
+    /* Tasks in a row share one load, but never for so long that it looks like a leftover. */
+    if (link->outlook != KW_TPM_FINAL ||
+        kw_clock_now() - tpm->holds_room_since >= patience_ms(tpm) / 3)
+        let_go(tpm);
 }
 
 /* `lacking` is the kind of room that the attempt before ran out of, or NULL. */
@@ -105,6 +117,8 @@ static kw_status attempt(kw_tpm *tpm, kw_tpm_task *task, void *argument, kw_tpm_
 
     link->attempt++;
     link->outlook = KW_TPM_FINAL;
+    if (tpm->holds_room_since == 0)
+        tpm->holds_room_since = kw_clock_now();
     kw_status status = kw_tpm_link_open(link);
     if (status == KW_OK && lacking != NULL)
         kw_tpm_reclaim(link, lacking, patience_ms(tpm));
@@ -126,8 +140,10 @@ static void give_way(kw_tpm *tpm, int64_t waited_ms)
     int64_t share = waited_ms * 3 / 4;
     int64_t most = patience_ms(tpm) / 2;
 
-    if (!tpm->keeps)
-        tpm->gives_way_until = kw_clock_now() + (share < most ? share : most);
+    if (tpm->keeps || share == 0)
+        return;
+    let_go(tpm);
+    tpm->gives_way_until = kw_clock_now() + (share < most ? share : most);
 }
 
 /* So that processes that collided do not collide again. */
@@ -190,12 +206,22 @@ kw_status kw_tpm_run(kw_tpm *tpm, kw_tpm_task *task, void *argument)
     return status;
 }
 
+/* Whoever has the lock will let go, or be told to rest in turn. */
+void kw_tpm_rest(kw_tpm *tpm)
+{
+    if (pthread_mutex_trylock(&tpm->lock) != 0)
+        return;
+    let_go(tpm);
+    pthread_mutex_unlock(&tpm->lock);
+}
+
 void kw_tpm_discard(kw_tpm *tpm, kw_tpm_object *object)
 {
     pthread_mutex_lock(&tpm->lock);
     /* Time has passed, so the handle needs checking. */
     tpm->link.attempt++;
     kw_tpm_object_unload(&tpm->link, object);
+    let_go(tpm);
     pthread_mutex_unlock(&tpm->lock);
     Esys_Free(object->saved);
 }

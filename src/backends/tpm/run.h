@@ -15,10 +15,11 @@ typedef struct kw_tpm {
     pthread_mutex_t lock;
     kw_tpm_link link;
     int timeout_ms;
-    int64_t gives_way_until; /* to other processes that wait for the TPM */
-    bool owns;               /* we are the shared keyd, so nobody else should be using the TPM */
-    bool keeps;              /* keys stay loaded between tasks */
-    uint32_t parent;         /* for new keys */
+    int64_t gives_way_until;  /* to other processes that wait for the TPM */
+    int64_t holds_room_since; /* if we do not keep keys; 0 while we hold none */
+    bool owns;                /* we are the shared keyd, so nobody else should be using the TPM */
+    bool keeps;               /* keys stay loaded between tasks */
+    uint32_t parent;          /* for new keys */
     char *password_file;
     TPM2B_AUTH rejected_password; /* never tried again, since each try is a step towards lockout */
     uint32_t rejected_by;
@@ -35,6 +36,9 @@ kw_status kw_tpm_init(kw_tpm *tpm, const kw_settings *settings);
 void kw_tpm_free(kw_tpm *tpm);
 
 kw_status kw_tpm_run(kw_tpm *tpm, kw_tpm_task *task, void *argument);
+
+/* Gives up the room that a run of tasks has held, unless we keep keys. Waits for no other task. */
+void kw_tpm_rest(kw_tpm *tpm);
 
 /* Unloads an object and frees its saved context. Waits for the lock, however long. */
 void kw_tpm_discard(kw_tpm *tpm, kw_tpm_object *object);

@@ -79,6 +79,11 @@ static kw_status tpm_ping(kw_backend *backend)
     return kw_tpm_run(tpm_of(backend), run_ping, NULL);
 }
 
+static void tpm_rest(kw_backend *backend)
+{
+    kw_tpm_rest(tpm_of(backend));
+}
+
 /* Takes the file, also when it fails. */
 static kw_status hold(kw_keyfile *file, kw_key **key)
 {
@@ -180,5 +185,6 @@ const kw_backend_methods kw_tpm_methods = {
     .operate = tpm_operate,
     .unload = tpm_unload,
     .ping = tpm_ping,
+    .rest = tpm_rest,
     .prove = tpm_prove,
 };
