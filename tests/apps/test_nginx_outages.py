@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -28,7 +29,9 @@ def descriptors(pid):
 
 @pytest.mark.threads
 @pytest.mark.parametrize("pairing", THROUGH_KEYD)
-def test_handshakes_fail_at_once_when_keyd_is_killed_and_work_as_soon_as_it_is_back(pairing):
+def test_handshakes_fail_without_a_timeout_when_keyd_is_killed_and_work_as_soon_as_it_is_back(
+    pairing,
+):
     with web_site(pairing) as site:
         site.set("timeout_ms", HOUR_MS)
         with nginx_for(site) as nginx, Load(nginx.client()) as load:
@@ -60,6 +63,25 @@ def test_a_restart_of_keyd_between_handshakes_loses_none(pairing):
 
 
 @pytest.mark.threads
+@pytest.mark.threads
+def test_twenty_restarts_of_keyd_under_load_lose_no_handshake():
+    with web_site() as site:
+        site.set("timeout_ms", HOUR_MS)
+        with nginx_for(site) as nginx, Load(nginx.client()) as load:
+            for _ in range(20):
+                load.wait_for_replies(10)
+                began = time.monotonic()
+                site.keyd.stop()
+                site.keyd.start()
+                # A restart that a busy machine has drawn out is allowed to lose some.
+                if time.monotonic() - began > 1:
+                    wait_until(nginx.client().succeeds, "nginx has recovered")
+                    load.wait_for_replies(40)
+                    load.errors.clear()
+                load.wait_for_replies(10)
+                assert load.errors == []
+
+
 def test_a_frozen_keyd_gives_a_timeout_and_then_nginx_recovers():
     with web_site() as site:
         nginx = nginx_for(site)

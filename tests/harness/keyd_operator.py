@@ -4,9 +4,11 @@ import grp
 import json
 import os
 import pwd
+import re
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 from .product import KEYD, as_user, environment, require, wait_until
 from .site import set_setting
@@ -126,6 +128,11 @@ def sign(client, handle=1):
 def check_serves(client, key, handle=1):
     for reply in (load(client, key, handle), sign(client, handle)):
         assert reply["op"] == "ok", reply
+
+
+def peak_memory(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
 
 
 def free_address():

@@ -7,6 +7,7 @@ import struct
 import cbor2
 
 INVALID, UNSUPPORTED, DENIED, STALE, LIMIT, DECRYPT, KEY_TYPE = 2, 3, 7, 10, 11, 13, 14
+WRONG_HOLDER, TIMEOUT = 6, 9
 
 
 def der_of(pem_file):

@@ -2,14 +2,12 @@
 
 import base64
 import random
-import re
 import resource
 import socket
 import ssl
 import struct
 import time
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import cbor2
 import pytest
@@ -18,6 +16,7 @@ from cryptography.hazmat.primitives.serialization import load_der_public_key
 from harness import wire
 from harness.authority import Authority
 from harness.counters import keyd_performs
+from harness.keyd_operator import peak_memory
 from harness.nginx import Nginx, web_site
 from harness.product import require, wait_until
 from harness.tls import PATIENCE_SECONDS, self_signed
@@ -26,11 +25,6 @@ pytestmark = pytest.mark.unsanitized
 
 KIB, MIB = 1 << 10, 1 << 20
 BATCH = 50
-
-
-def peak_memory(pid):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * KIB
 
 
 @pytest.fixture

@@ -34,6 +34,13 @@ static bool run_by([[maybe_unused]] kw_session *session, char **words)
     return user != NULL && setresuid(user->pw_uid, 0, 0) == 0;
 }
 
+/* jail FOLDER USER: the same, inside a chroot */
+static bool jail([[maybe_unused]] kw_session *session, char **words)
+{
+    const struct passwd *user = getpwnam(words[1]);
+    return user != NULL && chroot(words[0]) == 0 && chdir("/") == 0 && setuid(user->pw_uid) == 0;
+}
+
 static bool close_all([[maybe_unused]] kw_session *session, [[maybe_unused]] char **words)
 {
     for (int descriptor = FIRST; descriptor <= END; descriptor++)
@@ -80,9 +87,6 @@ bool kw_reused_descriptors_are_untouched(void)
 }
 
 const kw_step kw_process_steps[] = {
-    {"become", 1, become},
-    {"close-all", 0, close_all},
-    {"run-by", 1, run_by},
-    {"reuse", 1, reuse},
-    {0},
+    {"become", 1, become}, {"jail", 2, jail},   {"close-all", 0, close_all},
+    {"run-by", 1, run_by}, {"reuse", 1, reuse}, {0},
 };

@@ -1,18 +1,19 @@
 """A release's provider and command with today's keyd, and today's with the release's keyd."""
 
 import functools
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from harness.conformance import reference_for
 from harness.conformance_keys import known_key, public_key_of
-from harness.conformance_script import errors_of, output_of
-from harness.conformance_tasks import check_all, derive_task, operations_in, tasks_for
+from harness.conformance_script import errors_of, output_of, share
+from harness.conformance_tasks import check_all, derive_task, operations_in, sign_task, tasks_for
 from harness.counters import backend_performs
 from harness.holders import GENERATES, holds
 from harness.keyd_operator import make_key
-from harness.product import TODAY
+from harness.product import TODAY, Build
 from harness.remote import RemoteSite
 from harness.site import ORDINARY_KEY_OPTIONS, Site
 from harness.tpm_site import check_signs, check_works, load
@@ -145,3 +146,17 @@ def test_keyd_is_reached_over_tls(versions):
         before = replica.signatures()
         check_works(site, key)
         assert replica.signatures() == before + 1
+
+
+def test_a_provider_starts_the_other_versions_private_keyd_and_its_children_sign(versions):
+    client, server = versions
+    with Site(build=client) as home:
+        mixed = Build(client.folder, shutil.copytree(client.prefix, home.folder / "prefix"))
+        shutil.copy(server.keyd, mixed.keyd)
+        with Site("tpm", build=mixed) as site:
+            assert f"module = {mixed.module}\n" in site.config.read_text()
+            key = site.genkey("p256")
+            tasks = [sign_task(public_key_of(key)) for _ in range(7)]
+            scripts = [task.script for task in tasks]
+            with backend_performs(site, sign=len(tasks)):
+                check_all(tasks, share("fork", 3, load(key), scripts, site.config))

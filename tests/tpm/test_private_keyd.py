@@ -3,16 +3,17 @@
 import ctypes
 import os
 import signal
+from pathlib import Path
 
 import nginx_setup
 import pytest
 from harness.conformance_keys import public_key_of
-from harness.conformance_script import Application
-from harness.conformance_tasks import sign_task
+from harness.conformance_script import Application, share, steps
+from harness.conformance_tasks import check_all, sign_task
 from harness.nginx import Nginx, web_site
-from harness.product import wait_until
-from harness.tls import self_signed
-from harness.tpm_site import load
+from harness.product import require, wait_until
+from harness.tls import Load, self_signed
+from harness.tpm_site import load, wait_until_empty
 
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -31,6 +32,10 @@ class Orphans:
     def other_than(self, *processes):
         started = {process.pid for process in processes}
         return nginx_setup.children(os.getpid()) - self._earlier - started
+
+
+def status_of(pid, field):
+    return Path(f"/proc/{pid}/status").read_text().partition(f"\n{field}:")[2].split()[0]
 
 
 def exit_status(pid):
@@ -94,4 +99,72 @@ def test_no_private_keyd_outlives_nginx_and_its_reloads(site, key):
                 nginx.reload()
                 for _ in range(5):
                     nginx.client().get()
+        assert [exit_status(keyd) for keyd in orphans.other_than()] == [0]
+
+
+@pytest.mark.threads
+def test_forked_children_share_their_parents_private_keyd(site, key):
+    tasks = [sign_task(public_key_of(key)) for _ in range(33)]
+    with Orphans() as orphans:
+        check_all(tasks, share("fork", 8, load(key), [task.script for task in tasks], site.config))
+        assert [exit_status(keyd) for keyd in orphans.other_than()] == [0]
+    assert site.tpm.loaded() == []
+
+
+# The leak checker needs /proc.
+@pytest.mark.unsanitized
+def test_children_reach_it_as_another_user_from_an_empty_chroot(site, key, tmp_path):
+    require(os.geteuid() == 0, "only root can enter a chroot")
+    tasks = [sign_task(public_key_of(key)) for _ in range(5)]
+    scripts = [steps(f"jail {tmp_path} nobody", task.script) for task in tasks[:4]]
+    with Orphans() as orphans:
+        check_all(tasks, share("fork", 4, load(key), [*scripts, tasks[4].script], site.config))
+        assert [exit_status(keyd) for keyd in orphans.other_than()] == [0]
+
+
+def test_an_application_that_closes_its_descriptors_ends_one_and_gets_another(site, key):
+    with Orphans() as orphans:
+        with Application(site.config) as application:
+            application.do(load(key))
+            [first] = orphans.other_than(application.process)
+            application.do("reuse socket")
+            assert exit_status(first) == 0
+            sign_task(public_key_of(key)).perform(application)
+            [second] = orphans.other_than(application.process)
+        assert exit_status(second) == 0
+
+
+@pytest.mark.threads
+def test_workers_share_the_next_one_after_a_kill_and_their_master_does_not_trust_it(site, key):
+    require(os.geteuid() == 0, "only root's nginx has workers of another user")
+    with Orphans() as orphans:
+        with Nginx(site, key, site.folder / "certificate.pem", workers=4) as nginx:
+
+            def the_only_keyd():
+                started = orphans.other_than(nginx.process)
+                living = [pid for pid in started if status_of(pid, "State") != "Z"]
+                return len(living) == 1 and living[0]
+
+            [first] = orphans.other_than(nginx.process)
+            os.kill(first, signal.SIGKILL)
+            assert exit_status(first) == signal.SIGKILL
+            with Load(nginx.client(), threads=8) as traffic:
+                traffic.wait_for_replies(40)
+                second = wait_until(the_only_keyd, "all keyds but one have given way")
+                wait_until(lambda: int(status_of(second, "Threads")) > 3, "three workers use it")
+            assert traffic.errors == []
+            assert status_of(second, "Uid") != "0"
+
+            nginx.reload()
+            assert exit_status(second) == 0
+            nginx.client().get()
+            assert status_of(wait_until(the_only_keyd, "one keyd is left"), "Uid") == "0"
         assert {exit_status(keyd) for keyd in orphans.other_than()} == {0}
+
+
+def test_an_idle_family_holds_no_room_after_a_run_of_requests(site, key):
+    with Nginx(site, key, site.folder / "certificate.pem", workers=4) as nginx:
+        with Load(nginx.client(), threads=8, pause_seconds=0) as traffic:
+            traffic.wait_for_replies(50)
+        assert traffic.errors == []
+        wait_until_empty(site.tpm)
