@@ -14,6 +14,7 @@ from pathlib import Path
 
 import bulk_parts
 import key_parts
+import overload
 import report
 import server_parts
 from processes import adopt_orphans, run, started
@@ -43,12 +44,21 @@ PARTS: dict[str, tuple[Callable[[Rig], Plan] | None, str]] = {
     "neverbleed": (server_parts.neverbleed, "h2o's neverbleed"),
     "libp11_nginx": (server_parts.libp11, "nginx with libp11"),
     "s_time": (server_parts.s_time, "`s_server` with `s_time`"),
+    "overload": (overload.slow_chip, "nginx overloading a slow TPM"),
     "images": (bulk_parts.images, "Signed images"),
     "blocks_write": (bulk_parts.block_writes, "Protected writes"),
     "blocks_read": (bulk_parts.block_reads, "Protected reads"),
     GUEST: (None, "SMM, in the QEMU guest"),
 }
-ONLY_IN_FULL = ("libp11_nginx", "s_time", "images", "blocks_write", "blocks_read", GUEST)
+ONLY_IN_FULL = (
+    "libp11_nginx",
+    "s_time",
+    "overload",
+    "images",
+    "blocks_write",
+    "blocks_read",
+    GUEST,
+)
 GUEST_PARTS = (
     key_parts.crossings,
     key_parts.signing,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import plot
 from bulk_parts import DGST, VERIFY
 from key_parts import ASYNC_IPC, BARE_TPM
+from overload import MODEL, ROUTES, WORKERS
 from peers import TPM2_OPENSSL
 from results import Spread, Table
 from rig import ORDINARY, Size
@@ -52,6 +53,11 @@ TARGETS = [
         Target(f"`{row}`, {column} signing rate", 0.95, "signing", row, column, BARE_TPM)
         for row in ("tpm", "ipc+tpm")
         for column in ("P-256", "RSA-2048")
+    ),
+    *(
+        Target(f"`{row}`, slow TPM, {column}", 0.80, "overload", row, column, MODEL)
+        for row in ROUTES
+        for column in WORKERS
     ),
     *(
         Target(f"`keyward-image verify`, {column}", 1.80, "images", VERIFY, column, DGST)

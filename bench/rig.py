@@ -74,6 +74,10 @@ class Rig:
         text = re.sub(rf"(?m)^{name}\s*=.*\n", "", (self.folder / file).read_text())
         (self.folder / file).write_text(f"{text}{name} = {value}\n")
 
+    def use_tcti(self, tcti: str) -> None:
+        for file in ("openssl.cnf", "keyd.conf"):
+            self._set(file, "tcti", tcti)
+
     def certificate(self, key_type: str) -> Path:
         return self.ordinary_key(key_type).with_suffix(".crt")
 
@@ -116,8 +120,13 @@ class Rig:
             yield Holder(counters={"swtpm": lambda: swtpm_setup.private_operations(folder).total()})
 
     @contextmanager
-    def holder(self, pairing: str, key_type: str | None = None) -> Iterator[Holder]:
-        """Starts what "BACKEND" or "ipc+BACKEND" needs. Without a key, in all-keys mode."""
+    def holder(
+        self, pairing: str, key_type: str | None = None, tpm: Holder | None = None
+    ) -> Iterator[Holder]:
+        """Starts what "BACKEND" or "ipc+BACKEND" needs. Without a key, in all-keys mode.
+
+        `tpm` is one that is running already.
+        """
         if pairing == ORDINARY:
             yield Holder(str(self.ordinary_key(key_type)) if key_type else "")
             return
@@ -126,7 +135,7 @@ class Rig:
         for file in {"openssl.cnf", config}:
             self._set(file, "backend", backend)
         with ExitStack() as running:
-            holder = running.enter_context(self.tpm()) if "tpm" in pairing else Holder()
+            holder = tpm or (running.enter_context(self.tpm()) if "tpm" in pairing else Holder())
             holder.env["OPENSSL_CONF"] = str(self.folder / config)
             if "smm" in pairing:
                 holder.counters["the SMM driver"] = lambda: self.driver_counts()[1]
