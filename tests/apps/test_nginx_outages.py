@@ -63,7 +63,6 @@ def test_a_restart_of_keyd_between_handshakes_loses_none(pairing):
 
 
 @pytest.mark.threads
-@pytest.mark.threads
 def test_twenty_restarts_of_keyd_under_load_lose_no_handshake():
     with web_site() as site:
         site.set("timeout_ms", HOUR_MS)
