@@ -83,6 +83,13 @@ static bool is_about_provider(const char *clause)
     return length == strlen("provider") && strncasecmp(name, "provider", length) == 0;
 }
 
+/* Lets a signature that a program fetches by name, as OpenSSL 3.4 allows, reach a Keyward key. */
+#if OPENSSL_VERSION_PREREQ(3, 4)
+#define DISPATCH_CLAUSE "?keyward.dispatch=yes,"
+#else
+#define DISPATCH_CLAUSE ""
+#endif
+
 /* Keeps the clauses of `query`, except one about the provider: a query may have only one. */
 static void put_properties(writer *out, const char *query, const char *ours)
 {
@@ -90,7 +97,9 @@ static void put_properties(writer *out, const char *query, const char *ours)
 
     while (*query != '\0') {
         const kw_span clause = {(const uint8_t *)query, strcspn(query, ",")};
-        if (!is_about_provider(query)) {
+        const bool dispatches =
+            memmem(clause.data, clause.size, "keyward.", strlen("keyward.")) != NULL;
+        if (!dispatches && !is_about_provider(query)) {
             kw_buffer_append(&value, clause);
             kw_buffer_append(&value, kw_span_of_text(","));
         } else if (memmem(clause.data, clause.size, "keyward", strlen("keyward")) == NULL) {
@@ -122,6 +131,7 @@ static void put_activation(writer *out, const kw_site *site, const char *propert
     }
     put_section(out, "default");
     put_setting(out, "openssl_conf", init);
+    put_setting(out, "nodejs_conf", init);
     put_section(out, init);
     put_setting(out, "providers", providers);
     put_setting(out, "alg_section", algorithms);
@@ -164,7 +174,7 @@ kw_status kw_config_text_key_files(const kw_site *site, kw_buffer *text)
         site,
         "# Keyward for applications: only Keyward key files reach the backend.\n"
         "# Name this file in OPENSSL_CONF.\n",
-        "?provider!=keyward", text);
+        DISPATCH_CLAUSE "?provider!=keyward", text);
 }
 
 kw_status kw_config_text_all_keys(const kw_site *site, kw_buffer *text)

@@ -3,7 +3,7 @@
  * OpenSSL shows these decoders every key that any application reads. For anything that is not
  * ours they return 1 with nothing decoded and no error, and OpenSSL tries the next.
  */
-#include "provider/key.h"
+#include "provider/decoder.h"
 
 #include "core/base/der.h"
 #include "core/base/file.h"
@@ -143,20 +143,11 @@ static kw_status open_key(kw_provider_key *key, kw_keyfile *file)
     return status;
 }
 
-static int decode_der(kw_provider *provider, const kw_algorithm *algorithm, OSSL_CORE_BIO *input,
-                      OSSL_CALLBACK *callback, void *argument)
+int kw_decoder_give_key(kw_provider *provider, kw_keyfile *file, OSSL_CALLBACK *callback,
+                        void *argument)
 {
-    kw_keyfile *file = NULL;
+    const kw_algorithm *algorithm = kw_algorithm_named(file->spec.type->algorithm);
     int type = OSSL_OBJECT_PKEY;
-    kw_status status = read_der(provider, input, &file);
-
-    if (status != KW_OK)
-        return report(provider, status);
-    if (file == NULL || strcmp(file->spec.type->algorithm, algorithm->name) != 0) {
-        kw_keyfile_free(file);
-        return 1;
-    }
-
     kw_provider_key *key = kw_provider_key_new(provider, algorithm);
     OSSL_PARAM params[] = {
         OSSL_PARAM_construct_int(OSSL_OBJECT_PARAM_TYPE, &type),
@@ -165,10 +156,24 @@ static int decode_der(kw_provider *provider, const kw_algorithm *algorithm, OSSL
                                           sizeof(kw_provider_key *)),
         OSSL_PARAM_END,
     };
-    status = open_key(key, file);
+    kw_status status = open_key(key, file);
     int done = status == KW_OK ? callback(params, argument) : report(provider, status);
     kw_provider_key_release(key);
     return done;
+}
+
+static int decode_der(kw_provider *provider, const kw_algorithm *algorithm, OSSL_CORE_BIO *input,
+                      OSSL_CALLBACK *callback, void *argument)
+{
+    kw_keyfile *file = NULL;
+    kw_status status = read_der(provider, input, &file);
+
+    if (status != KW_OK)
+        return report(provider, status);
+    if (file != NULL && strcmp(file->spec.type->algorithm, algorithm->name) == 0)
+        return kw_decoder_give_key(provider, file, callback, argument);
+    kw_keyfile_free(file);
+    return 1;
 }
 
 /* 0 means that the caller takes anything. */
@@ -177,12 +182,12 @@ static int does_selection([[maybe_unused]] void *provider, int selection)
     return selection == 0 || (selection & OSSL_KEYMGMT_SELECT_PRIVATE_KEY) != 0;
 }
 
-static int export_object([[maybe_unused]] void *provider, const void *reference, size_t size,
-                         OSSL_CALLBACK *callback, void *argument)
+/* Another provider's key manager would take the public half for the whole key. */
+static int export_object(void *provider, [[maybe_unused]] const void *reference,
+                         [[maybe_unused]] size_t size, [[maybe_unused]] OSSL_CALLBACK *callback,
+                         [[maybe_unused]] void *argument)
 {
-    return size == sizeof(kw_provider_key *) &&
-           kw_provider_key_export(*(kw_provider_key *const *)reference, OSSL_KEYMGMT_SELECT_ALL,
-                                  callback, argument);
+    return kw_provider_quiet_result(provider, kw_provider_key_refuse_export());
 }
 
 static const OSSL_DISPATCH pem_functions[] = {
@@ -208,7 +213,7 @@ static const OSSL_DISPATCH pem_functions[] = {
         KW_DISPATCH(DECODER_EXPORT_OBJECT, decoder_export_object, export_object),                  \
         KW_DISPATCH_END,                                                                           \
     };
-KW_ALGORITHMS(DECODER)
+KW_SEALED_ALGORITHMS(DECODER)
 
 /* d2i_PrivateKey and SSL_FILETYPE_ASN1 ask for "type-specific" when the DER is not PKCS#8. */
 #define ROWS(id, name, aliases, ...)                                                               \
@@ -217,5 +222,5 @@ KW_ALGORITHMS(DECODER)
 
 const OSSL_ALGORITHM kw_decoders[] = {
     {"DER", KW_PROPERTY ",input=pem", pem_functions, NULL},
-    KW_ALGORITHMS(ROWS){0},
+    KW_SEALED_ALGORITHMS(ROWS){0},
 };

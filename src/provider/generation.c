@@ -39,7 +39,7 @@ void *kw_generation_new(kw_provider *provider, const kw_algorithm *algorithm, in
         .provider = provider,
         .algorithm = algorithm,
         .wants_key = (selection & OSSL_KEYMGMT_SELECT_KEYPAIR) != 0,
-        .shadow = EVP_PKEY_CTX_new_from_name(kw_crypto_context(), algorithm->name, NULL),
+        .shadow = kw_crypto_key_maker(algorithm->name),
         .numbers = {.bits = USUAL_RSA_BITS},
     };
     int (*start)(EVP_PKEY_CTX *) = self->wants_key && !self->algorithm->has_group

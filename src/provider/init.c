@@ -3,9 +3,11 @@
 #include "provider/provider.h"
 
 #include "core/crypto/context.h"
+#include "core/crypto/engine.h"
 
 #include <openssl/core_names.h>
 #include <openssl/provider.h>
+#include <pthread.h>
 #include <strings.h>
 
 static void teardown(void *provider)
@@ -45,15 +47,43 @@ static int get_params(void *provider, OSSL_PARAM params[])
            (status == NULL || OSSL_PARAM_set_int(status, 1));
 }
 
+#define SIGNATURE_LIMIT 64
+
+static OSSL_ALGORITHM all_signatures[SIGNATURE_LIMIT + 1];
+
+static void join_signatures(void)
+{
+    const OSSL_ALGORITHM *const tables[] = {kw_signatures, kw_named_signatures};
+    size_t count = 0;
+
+    for (size_t i = 0; i < KW_COUNT(tables); i++) {
+        for (const OSSL_ALGORITHM *row = tables[i];
+             row->algorithm_names != NULL && count < SIGNATURE_LIMIT; row++)
+            all_signatures[count++] = *row;
+    }
+}
+
+/* Ours reads only key files, so it yields to OpenSSL's, even if that is loaded later. */
+static const OSSL_ALGORITHM *stores(const kw_provider *provider, int *no_store)
+{
+    if (OSSL_PROVIDER_available(provider->library, "default") ||
+        OSSL_PROVIDER_available(provider->library, "base"))
+        return NULL;
+    *no_store = 1;
+    return kw_stores;
+}
+
 static const OSSL_ALGORITHM *query_operation(void *provider, int operation, int *no_store)
 {
-    (void)provider;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
     *no_store = 0;
     switch (operation) {
     case OSSL_OP_KEYMGMT:
-        return kw_key_managers;
+        return kw_engine_takes_keys() ? kw_engine_proof_key_managers : kw_key_managers;
     case OSSL_OP_SIGNATURE:
-        return kw_signatures;
+        pthread_once(&once, join_signatures);
+        return all_signatures;
     case OSSL_OP_KEYEXCH:
         return kw_exchanges;
     case OSSL_OP_ASYM_CIPHER:
@@ -64,6 +94,8 @@ static const OSSL_ALGORITHM *query_operation(void *provider, int operation, int 
         return kw_decoders;
     case OSSL_OP_ENCODER:
         return kw_encoders;
+    case OSSL_OP_STORE:
+        return stores(provider, no_store);
     default:
         return NULL;
     }

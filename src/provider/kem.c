@@ -1,4 +1,4 @@
-/* RSA key encapsulation (RSASVE, NIST SP 800-56B). Decapsulating is a raw decryption. */
+/* Key encapsulation. Decapsulating is for RSA (RSASVE, NIST SP 800-56B), as a raw decryption. */
 #include "provider/context.h"
 
 #include <openssl/core_names.h>
@@ -17,7 +17,17 @@ static int encapsulate(void *context, uint8_t *wrapped, size_t *wrapped_size, ui
 
 static int decapsulate_init(void *context, void *key, const OSSL_PARAM params[])
 {
-    return kw_operation_context_start(context, key, EVP_PKEY_decapsulate_init, params);
+    const kw_operation_context *self = context;
+
+    if (!kw_operation_context_restart(context, key))
+        return 0;
+    if (self->key->algorithm != &kw_algorithm_rsa)
+        return kw_provider_result(self->provider,
+                                  kw_fail(KW_ERROR_UNSUPPORTED,
+                                          "a Keyward %s key cannot decapsulate" KW_FIX
+                                          "derive a secret instead, or use an RSA key",
+                                          self->key->algorithm->name));
+    return kw_operation_context_start(context, NULL, EVP_PKEY_decapsulate_init, params);
 }
 
 static int decapsulate(void *context, uint8_t *secret, size_t *size, const uint8_t *wrapped,

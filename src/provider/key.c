@@ -55,8 +55,7 @@ kw_status kw_provider_key_copy_parameters(kw_provider_key *key, const EVP_PKEY *
 
 kw_status kw_provider_key_copy_public(kw_provider_key *key, const EVP_PKEY *source)
 {
-    EVP_PKEY_CTX *context =
-        EVP_PKEY_CTX_new_from_name(kw_crypto_context(), key->algorithm->name, NULL);
+    EVP_PKEY_CTX *context = kw_crypto_key_maker(key->algorithm->name);
     OSSL_PARAM *params = NULL;
     EVP_PKEY *copy = NULL;
     bool copied = context != NULL && EVP_PKEY_todata(source, EVP_PKEY_PUBLIC_KEY, &params) == 1 &&
@@ -92,14 +91,8 @@ kw_status kw_provider_key_operate(const kw_provider_key *key, const kw_request *
     return status;
 }
 
-int kw_provider_key_export(void *keydata, int selection, OSSL_CALLBACK *param_cb, void *cbarg)
+kw_status kw_provider_key_refuse_export(void)
 {
-    const kw_provider_key *key = keydata;
-
-    /* To give the public part alone would make OpenSSL try to sign with it in another provider. */
-    if ((selection & OSSL_KEYMGMT_SELECT_PRIVATE_KEY) != 0 && key->secret != NULL)
-        return kw_provider_quiet_result(
-            key->provider,
-            kw_fail(KW_ERROR_DENIED, "a Keyward key's private part cannot be exported"));
-    return key->public != NULL && EVP_PKEY_export(key->public, selection, param_cb, cbarg);
+    return kw_fail(KW_ERROR_DENIED,
+                   "a Keyward key's private part cannot be exported" KW_EXPORT_FIX);
 }

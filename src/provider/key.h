@@ -16,6 +16,7 @@ typedef struct kw_provider_key {
     EVP_PKEY *public;  /* NULL in a new key */
     bool has_public;   /* false while `public` holds only parameters */
     kw_secret *secret; /* NULL in a public key */
+    const char *form;  /* the parameter that asks for a form that a key file lacks, or NULL */
 } kw_provider_key;
 
 /* NULL if out of memory. */
@@ -36,5 +37,8 @@ EVP_PKEY_CTX *kw_provider_key_context(const kw_provider_key *key);
 kw_status kw_provider_key_operate(const kw_provider_key *key, const kw_request *request,
                                   uint8_t *output, size_t *size, size_t capacity);
 
-/* The key manager's export, which decoders must offer too. */
-OSSL_FUNC_keymgmt_export_fn kw_provider_key_export;
+#define KW_EXPORT_FIX                                                                              \
+    KW_FIX "to get a plain key, run `keyward export` with a root that opens the file"
+
+/* The failure for any request for the private part. */
+kw_status kw_provider_key_refuse_export(void);

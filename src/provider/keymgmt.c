@@ -2,9 +2,11 @@
 #include "provider/generation.h"
 
 #include "core/crypto/context.h"
+#include "core/crypto/engine.h"
 
 #include <openssl/core_names.h>
 #include <string.h>
+#include <strings.h>
 
 static bool selects(int selection, int parts)
 {
@@ -94,23 +96,22 @@ static kw_status adopt(kw_provider_key *key, EVP_PKEY *imported, bool has_public
 }
 
 /* For ML-DSA a seed is the private key. For DH and DSA it is a public parameter. */
-static bool has_key_seed(const kw_provider_key *key, const OSSL_PARAM params[])
+static bool has_private_part(const kw_provider_key *key, const OSSL_PARAM params[])
 {
-    return strncmp(key->algorithm->name, "ML-", strlen("ML-")) == 0 && mentions(params, "seed");
+    return mentions(params, OSSL_PKEY_PARAM_PRIV_KEY) || mentions(params, OSSL_PKEY_PARAM_RSA_D) ||
+           (strncmp(key->algorithm->name, "ML-", strlen("ML-")) == 0 && mentions(params, "seed"));
 }
 
 /* Takes keys of any size and curve. If we refused one, OpenSSL would quietly use it in software. */
 static int import(void *keydata, int selection, const OSSL_PARAM params[])
 {
     kw_provider_key *key = keydata;
-    bool has_private = selects(selection, OSSL_KEYMGMT_SELECT_PRIVATE_KEY) &&
-                       (mentions(params, OSSL_PKEY_PARAM_PRIV_KEY) ||
-                        mentions(params, OSSL_PKEY_PARAM_RSA_D) || has_key_seed(key, params));
+    bool has_private =
+        selects(selection, OSSL_KEYMGMT_SELECT_PRIVATE_KEY) && has_private_part(key, params);
     bool has_public =
         selects(selection, OSSL_KEYMGMT_SELECT_KEYPAIR) &&
         (mentions(params, OSSL_PKEY_PARAM_PUB_KEY) || mentions(params, OSSL_PKEY_PARAM_RSA_N));
-    EVP_PKEY_CTX *context =
-        EVP_PKEY_CTX_new_from_name(kw_crypto_context(), key->algorithm->name, NULL);
+    EVP_PKEY_CTX *context = kw_crypto_key_maker(key->algorithm->name);
     EVP_PKEY *imported = NULL;
     int done = context != NULL && EVP_PKEY_fromdata_init(context) == 1 &&
                EVP_PKEY_fromdata(context, &imported, selection, (OSSL_PARAM *)params) == 1 &&
@@ -119,6 +120,32 @@ static int import(void *keydata, int selection, const OSSL_PARAM params[])
     EVP_PKEY_free(imported);
     EVP_PKEY_CTX_free(context);
     return done;
+}
+
+/*
+ * The low-level API asks for the whole key, and programs crash if it gives them none. So does key
+ * agreement, of a peer. They get the public half, and encoder.c keeps it from being written as a
+ * private key. Other algorithms have neither use, and are better served by a reason.
+ */
+static bool gives_public_half(const kw_provider_key *key, int selection)
+{
+    const kw_algorithm *algorithm = key->algorithm;
+
+    return selects(selection, OSSL_KEYMGMT_SELECT_PUBLIC_KEY) &&
+           (algorithm == &kw_algorithm_ec || algorithm == &kw_algorithm_rsa ||
+            algorithm == &kw_algorithm_rsa_pss || algorithm == &kw_algorithm_x25519);
+}
+
+static int export_key(void *keydata, int selection, OSSL_CALLBACK *callback, void *argument)
+{
+    const kw_provider_key *key = keydata;
+
+    if (key->secret != NULL && selects(selection, OSSL_KEYMGMT_SELECT_PRIVATE_KEY)) {
+        if (!gives_public_half(key, selection))
+            return kw_provider_quiet_result(key->provider, kw_provider_key_refuse_export());
+        selection &= ~OSSL_KEYMGMT_SELECT_PRIVATE_KEY;
+    }
+    return key->public != NULL && EVP_PKEY_export(key->public, selection, callback, argument);
 }
 
 static void *duplicate(const void *keydata, int selection)
@@ -139,11 +166,62 @@ static void *duplicate(const void *keydata, int selection)
     return NULL;
 }
 
+static bool is_private(const kw_provider_key *key, const OSSL_PARAM *param)
+{
+    static const char *const numbered[] = {OSSL_PKEY_PARAM_RSA_FACTOR, OSSL_PKEY_PARAM_RSA_EXPONENT,
+                                           OSSL_PKEY_PARAM_RSA_COEFFICIENT};
+    const OSSL_PARAM alone[] = {*param, OSSL_PARAM_END};
+
+    for (size_t i = 0; i < KW_COUNT(numbered); i++) {
+        if (strncmp(param->key, numbered[i], strlen(numbered[i])) == 0)
+            return true;
+    }
+    return has_private_part(key, alone);
+}
+
+static bool asks_only_for_private(const kw_provider_key *key, const OSSL_PARAM params[])
+{
+    const OSSL_PARAM *next = params;
+
+    while (next != NULL && next->key != NULL && is_private(key, next))
+        next++;
+    return next != params && next->key == NULL;
+}
+
+/* In a mixed request the private numbers stay unanswered, as for a public key. */
 static int get_params(void *keydata, OSSL_PARAM params[])
 {
     const kw_provider_key *key = keydata;
 
+    if (key->secret != NULL && asks_only_for_private(key, params))
+        return kw_provider_quiet_result(key->provider, kw_provider_key_refuse_export());
     return key->public != NULL && EVP_PKEY_get_params(key->public, params);
+}
+
+static bool departs(const OSSL_PARAM params[], const char *name, const char *usual)
+{
+    const char *value = usual;
+
+    OSSL_PARAM_get_utf8_string_ptr(OSSL_PARAM_locate_const(params, name), &value);
+    return strcasecmp(value, usual) != 0;
+}
+
+/* The public key follows these parameters. A key file cannot, so the encoder must refuse. */
+static void note_form(kw_provider_key *key, const OSSL_PARAM params[])
+{
+    static const char *const forms[][2] = {
+        {OSSL_PKEY_PARAM_EC_ENCODING, OSSL_PKEY_EC_ENCODING_GROUP},
+        {OSSL_PKEY_PARAM_EC_POINT_CONVERSION_FORMAT,
+         OSSL_PKEY_EC_POINT_CONVERSION_FORMAT_UNCOMPRESSED}};
+    const OSSL_PARAM *include = OSSL_PARAM_locate_const(params, OSSL_PKEY_PARAM_EC_INCLUDE_PUBLIC);
+    int included = 1;
+
+    for (size_t i = 0; i < KW_COUNT(forms); i++) {
+        if (mentions(params, forms[i][0]) && departs(params, forms[i][0], forms[i][1]))
+            key->form = forms[i][0];
+    }
+    if (include != NULL && OSSL_PARAM_get_int(include, &included) && !included)
+        key->form = OSSL_PKEY_PARAM_EC_INCLUDE_PUBLIC;
 }
 
 static int set_params(void *keydata, const OSSL_PARAM params[])
@@ -157,6 +235,8 @@ static int set_params(void *keydata, const OSSL_PARAM params[])
     if (key->public == NULL || !EVP_PKEY_set_params(key->public, (OSSL_PARAM *)params))
         return 0;
     key->has_public |= sets_public;
+    if (key->algorithm == &kw_algorithm_ec)
+        note_form(key, params);
     return 1;
 }
 
@@ -173,7 +253,7 @@ static const OSSL_PARAM *list_params(const kw_algorithm *algorithm,
 
 static const OSSL_PARAM *list_parts(const kw_algorithm *algorithm, int selection)
 {
-    EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_name(kw_crypto_context(), algorithm->name, NULL);
+    EVP_PKEY_CTX *context = kw_crypto_key_maker(algorithm->name);
     const OSSL_PARAM *params =
         context != NULL ? EVP_PKEY_fromdata_settable(context, selection) : NULL;
 
@@ -214,7 +294,7 @@ static const OSSL_PARAM *list_parts(const kw_algorithm *algorithm, int selection
             [OSSL_OP_SIGNATURE] = KW_OWN_NAME(signature),                                          \
             [OSSL_OP_KEYEXCH] = KW_OWN_NAME(exchange),                                             \
             [OSSL_OP_ASYM_CIPHER] = KW_OWN_NAME(cipher),                                           \
-            [OSSL_OP_KEM] = KW_OWN_NAME(cipher),                                                   \
+            [OSSL_OP_KEM] = KW_OWN_NAME("RSA"),                                                    \
         };                                                                                         \
         return operation <= OSSL_OP__HIGHEST ? names[operation] : NULL;                            \
     }                                                                                              \
@@ -228,7 +308,7 @@ static const OSSL_PARAM *list_parts(const kw_algorithm *algorithm, int selection
         KW_DISPATCH(KEYMGMT_VALIDATE, keymgmt_validate, validate),                                 \
         KW_DISPATCH(KEYMGMT_IMPORT, keymgmt_import, import),                                       \
         KW_DISPATCH(KEYMGMT_IMPORT_TYPES, keymgmt_import_types, id##_parts),                       \
-        KW_DISPATCH(KEYMGMT_EXPORT, keymgmt_export, kw_provider_key_export),                       \
+        KW_DISPATCH(KEYMGMT_EXPORT, keymgmt_export, export_key),                                   \
         KW_DISPATCH(KEYMGMT_EXPORT_TYPES, keymgmt_export_types, id##_parts),                       \
         KW_DISPATCH(KEYMGMT_GET_PARAMS, keymgmt_get_params, get_params),                           \
         KW_DISPATCH(KEYMGMT_GETTABLE_PARAMS, keymgmt_gettable_params, id##_gettable),              \
@@ -248,3 +328,6 @@ KW_ALGORITHMS(KEY_MANAGER)
 
 #define ROW(id, name, aliases, ...) {name aliases, KW_PROPERTY, id##_functions, NULL},
 const OSSL_ALGORITHM kw_key_managers[] = {KW_ALGORITHMS(ROW){0}};
+
+#define PROOF_ROW(id, name, aliases, ...) ROW(id, KW_ENGINE_PROOF name ":" name, aliases, )
+const OSSL_ALGORITHM kw_engine_proof_key_managers[] = {KW_ALGORITHMS(PROOF_ROW){0}};

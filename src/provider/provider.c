@@ -1,15 +1,45 @@
 #include "provider/provider.h"
 
+#include "core/config/config.h"
 #include "core/crypto/context.h"
 
+#include <openssl/err.h>
 #include <openssl/params.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <strings.h>
 
+/*
+ * For a provider that a program has loaded by name. OpenSSL names the file, and ignores the
+ * environment in a set-user-ID program. If it gives nothing, a key will say that `backend` is
+ * unset.
+ */
+static kw_status read_process_config(kw_settings *settings)
+{
+    char *path = CONF_get1_default_config_file();
+    CONF *config = NULL;
+    kw_status status = KW_OK;
+
+    ERR_set_mark();
+    if (path != NULL && kw_config_parse(path, &config) == KW_OK) {
+        const char *section = kw_config_provider_section(config);
+
+        for (kw_setting setting = 0; status == KW_OK && setting < KW_SETTING_COUNT; setting++) {
+            if (kw_setting_is_for(setting, KW_READER_PROVIDER))
+                status = kw_settings_set(
+                    settings, setting, kw_config_value(config, section, kw_setting_name(setting)));
+        }
+    }
+    ERR_pop_to_mark();
+    NCONF_free(config);
+    OPENSSL_free(path);
+    return status;
+}
+
 static kw_status read_settings(kw_provider *provider, OSSL_FUNC_core_get_params_fn *get_params)
 {
     kw_settings settings = {0};
+    bool configured = false;
     kw_status status = KW_OK;
 
     for (kw_setting setting = 0;
@@ -22,7 +52,10 @@ static kw_status read_settings(kw_provider *provider, OSSL_FUNC_core_get_params_
 
         if (kw_setting_is_for(setting, KW_READER_PROVIDER) && get_params(provider->handle, params))
             status = kw_settings_set(&settings, setting, value);
+        configured |= value != NULL;
     }
+    if (!configured)
+        status = read_process_config(&settings);
     kw_client_init(&provider->client, settings);
     return status;
 }
@@ -47,6 +80,10 @@ kw_status kw_provider_new(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *c
             self->set_error = OSSL_FUNC_core_vset_error(core);
         else if (core->function_id == OSSL_FUNC_BIO_READ_EX)
             self->read = OSSL_FUNC_BIO_read_ex(core);
+        else if (core->function_id == OSSL_FUNC_CORE_GET_LIBCTX)
+            self->library = (OSSL_LIB_CTX *)OSSL_FUNC_core_get_libctx(core)(handle);
+        else if (core->function_id == OSSL_FUNC_BIO_CTRL)
+            self->control = OSSL_FUNC_BIO_ctrl(core);
         else if (core->function_id == OSSL_FUNC_BIO_GETS)
             self->read_line = OSSL_FUNC_BIO_gets(core);
         else if (core->function_id == OSSL_FUNC_BIO_WRITE_EX)

@@ -8,12 +8,14 @@
 /* Threads may share one. OpenSSL keeps it alive for as long as any key or context refers to it. */
 typedef struct kw_provider {
     const OSSL_CORE_HANDLE *handle;
+    OSSL_LIB_CTX *library; /* the application's */
     OSSL_FUNC_core_new_error_fn *new_error;
     OSSL_FUNC_core_set_error_debug_fn *set_error_place;
     OSSL_FUNC_core_vset_error_fn *set_error;
     OSSL_FUNC_BIO_read_ex_fn *read;
     OSSL_FUNC_BIO_gets_fn *read_line;
     OSSL_FUNC_BIO_write_ex_fn *write;
+    OSSL_FUNC_BIO_ctrl_fn *control;
     kw_client client;
     atomic_flag told_of_local_key;
     EVP_MD *_Atomic digests[3]; /* of kw_provider_common_digest */

@@ -1,7 +1,8 @@
 /* Signatures. Hashing and verifying stay in this process. */
-#include "provider/signature_params.h"
+#include "provider/signature.h"
 
 #include "core/crypto/context.h"
+#include "provider/signature_params.h"
 
 static void *new_context(void *provider, const char *properties)
 {
@@ -40,8 +41,8 @@ static int recover(void *context, uint8_t *output, size_t *output_size, size_t c
 }
 
 /* `input` is a digest, or for EdDSA and ML-DSA the message. */
-static int sign(void *context, uint8_t *signature, size_t *size, size_t capacity,
-                const uint8_t *input, size_t input_size)
+int kw_signature_sign(void *context, uint8_t *signature, size_t *size, size_t capacity,
+                      const uint8_t *input, size_t input_size)
 {
     const kw_operation_context *self = context;
     kw_request request = {.operation = KW_SIGN, .input = {input, input_size}};
@@ -80,12 +81,12 @@ static bool ensure_shadow(kw_operation_context *self)
            start_shadow(self, self->deferred_digest, self->key->public, NULL);
 }
 
-static int get_params(void *context, OSSL_PARAM params[])
+int kw_signature_get_params(void *context, OSSL_PARAM params[])
 {
     return ensure_shadow(context) && kw_operation_context_get_params(context, params);
 }
 
-static int set_params(void *context, const OSSL_PARAM params[])
+int kw_signature_set_params(void *context, const OSSL_PARAM params[])
 {
     return ensure_shadow(context) && kw_operation_context_set_params(context, params) &&
            kw_signature_note(context, params);
@@ -103,8 +104,8 @@ static int start_message(kw_operation_context *self, const char *digest, kw_prov
     return start_shadow(self, digest, anew ? self->key->public : NULL, params);
 }
 
-static int message_sign_init(void *context, const char *digest, void *key,
-                             const OSSL_PARAM params[])
+int kw_signature_message_init(void *context, const char *digest, void *key,
+                              const OSSL_PARAM params[])
 {
     return start_message(context, digest, key, true, params);
 }
@@ -115,7 +116,7 @@ static int message_verify_init(void *context, const char *digest, void *key,
     return start_message(context, digest, key, false, params);
 }
 
-static int hash_sign_init(void *context, const char *digest, void *key, const OSSL_PARAM params[])
+int kw_signature_hash_init(void *context, const char *digest, void *key, const OSSL_PARAM params[])
 {
     kw_operation_context *self = context;
     const kw_provider_key *given = key;
@@ -139,7 +140,7 @@ static int hash_sign_init(void *context, const char *digest, void *key, const OS
                self->hash, common != NULL ? common : EVP_MD_CTX_get0_md(self->message), NULL) == 1;
 }
 
-static int hash_sign_update(void *context, const uint8_t *data, size_t size)
+int kw_signature_hash_update(void *context, const uint8_t *data, size_t size)
 {
     const kw_operation_context *self = context;
 
@@ -147,7 +148,7 @@ static int hash_sign_update(void *context, const uint8_t *data, size_t size)
 }
 
 /* Finishes a copy of the hash, so that the context can take more data, as OpenSSL's own can. */
-static int hash_sign_final(void *context, uint8_t *signature, size_t *size, size_t capacity)
+int kw_signature_hash_final(void *context, uint8_t *signature, size_t *size, size_t capacity)
 {
     const kw_operation_context *self = context;
     uint8_t digest[EVP_MAX_MD_SIZE];
@@ -158,15 +159,15 @@ static int hash_sign_final(void *context, uint8_t *signature, size_t *size, size
                                         EVP_DigestFinal_ex(copy, digest, &digest_size) == 1);
 
     EVP_MD_CTX_free(copy);
-    return hashed && sign(context, signature, size, capacity, digest, digest_size);
+    return hashed && kw_signature_sign(context, signature, size, capacity, digest, digest_size);
 }
 
 /* Spares OpenSSL from duplicating the whole context for each signature. */
 static int hash_sign(void *context, uint8_t *signature, size_t *size, size_t capacity,
                      const uint8_t *data, size_t data_size)
 {
-    return (signature == NULL || hash_sign_update(context, data, data_size)) &&
-           hash_sign_final(context, signature, size, capacity);
+    return (signature == NULL || kw_signature_hash_update(context, data, data_size)) &&
+           kw_signature_hash_final(context, signature, size, capacity);
 }
 
 static int hash_verify_update(void *context, const uint8_t *data, size_t size)
@@ -184,6 +185,11 @@ static int message_verify(void *context, const uint8_t *signature, size_t size, 
 {
     return EVP_DigestVerify(((kw_operation_context *)context)->message, signature, size, data,
                             data_size);
+}
+
+kw_status kw_signature_refuse_hash(void)
+{
+    return kw_fail(KW_ERROR_UNSUPPORTED, "this key signs whole messages, and not their hashes");
 }
 
 #if OPENSSL_VERSION_PREREQ(3, 4)
@@ -204,10 +210,8 @@ static int whole_sign(void *context, uint8_t *signature, size_t *size, size_t ca
     const kw_operation_context *self = context;
 
     if (self->message == NULL && signature != NULL)
-        return kw_provider_result(
-            self->provider,
-            kw_fail(KW_ERROR_UNSUPPORTED, "this key signs whole messages, and not their hashes"));
-    return sign(context, signature, size, capacity, input, input_size);
+        return kw_provider_result(self->provider, kw_signature_refuse_hash());
+    return kw_signature_sign(context, signature, size, capacity, input, input_size);
 }
 
 static int whole_verify(void *context, const uint8_t *signature, size_t size, const uint8_t *input,
@@ -230,7 +234,8 @@ static int whole_verify(void *context, const uint8_t *signature, size_t size, co
 #endif
 
 /* What can be set depends on the state of the context, if there is one. The lists are static. */
-static const OSSL_PARAM *list_params(kw_operation_context *self, const char *name, bool settable)
+const OSSL_PARAM *kw_signature_list_params(kw_operation_context *self, const char *name,
+                                           bool settable)
 {
     if (self != NULL && ensure_shadow(self) && self->shadow != NULL)
         return (settable ? EVP_PKEY_CTX_settable_params
@@ -245,12 +250,15 @@ static const OSSL_PARAM *list_params(kw_operation_context *self, const char *nam
 
 #define HASHED_FUNCTIONS                                                                           \
     KW_DISPATCH(SIGNATURE_SIGN_INIT, signature_sign_init, sign_init),                              \
-        KW_DISPATCH(SIGNATURE_SIGN, signature_sign, sign),                                         \
+        KW_DISPATCH(SIGNATURE_SIGN, signature_sign, kw_signature_sign),                            \
         KW_DISPATCH(SIGNATURE_VERIFY_INIT, signature_verify_init, verify_init),                    \
         KW_DISPATCH(SIGNATURE_VERIFY, signature_verify, verify),                                   \
-        KW_DISPATCH(SIGNATURE_DIGEST_SIGN_INIT, signature_digest_sign_init, hash_sign_init),       \
-        KW_DISPATCH(SIGNATURE_DIGEST_SIGN_UPDATE, signature_digest_sign_update, hash_sign_update), \
-        KW_DISPATCH(SIGNATURE_DIGEST_SIGN_FINAL, signature_digest_sign_final, hash_sign_final),    \
+        KW_DISPATCH(SIGNATURE_DIGEST_SIGN_INIT, signature_digest_sign_init,                        \
+                    kw_signature_hash_init),                                                       \
+        KW_DISPATCH(SIGNATURE_DIGEST_SIGN_UPDATE, signature_digest_sign_update,                    \
+                    kw_signature_hash_update),                                                     \
+        KW_DISPATCH(SIGNATURE_DIGEST_SIGN_FINAL, signature_digest_sign_final,                      \
+                    kw_signature_hash_final),                                                      \
         KW_DISPATCH(SIGNATURE_DIGEST_SIGN, signature_digest_sign, hash_sign),                      \
         KW_DISPATCH(SIGNATURE_DIGEST_VERIFY_UPDATE, signature_digest_verify_update,                \
                     hash_verify_update),                                                           \
@@ -263,26 +271,27 @@ static const OSSL_PARAM *list_params(kw_operation_context *self, const char *nam
 
 #define WHOLE_MESSAGE_FUNCTIONS                                                                    \
     MESSAGE_API_FUNCTIONS                                                                          \
-    KW_DISPATCH(SIGNATURE_DIGEST_SIGN_INIT, signature_digest_sign_init, message_sign_init),        \
-        KW_DISPATCH(SIGNATURE_DIGEST_SIGN, signature_digest_sign, sign),                           \
+    KW_DISPATCH(SIGNATURE_DIGEST_SIGN_INIT, signature_digest_sign_init,                            \
+                kw_signature_message_init),                                                        \
+        KW_DISPATCH(SIGNATURE_DIGEST_SIGN, signature_digest_sign, kw_signature_sign),              \
         KW_DISPATCH(SIGNATURE_DIGEST_VERIFY, signature_digest_verify, message_verify)
 
 #define SIGNATURE(id, name, ...)                                                                   \
     static const OSSL_PARAM *id##_gettable(void *context, [[maybe_unused]] void *provider)         \
     {                                                                                              \
-        return list_params(context, name, false);                                                  \
+        return kw_signature_list_params(context, name, false);                                     \
     }                                                                                              \
     static const OSSL_PARAM *id##_settable(void *context, [[maybe_unused]] void *provider)         \
     {                                                                                              \
-        return list_params(context, name, true);                                                   \
+        return kw_signature_list_params(context, name, true);                                      \
     }                                                                                              \
     static const OSSL_DISPATCH id##_functions[] = {                                                \
         KW_DISPATCH(SIGNATURE_NEWCTX, signature_newctx, new_context),                              \
         KW_DISPATCH(SIGNATURE_FREECTX, signature_freectx, kw_operation_context_free),              \
         KW_DISPATCH(SIGNATURE_DUPCTX, signature_dupctx, kw_operation_context_duplicate),           \
-        KW_DISPATCH(SIGNATURE_GET_CTX_PARAMS, signature_get_ctx_params, get_params),               \
+        KW_DISPATCH(SIGNATURE_GET_CTX_PARAMS, signature_get_ctx_params, kw_signature_get_params),  \
         KW_DISPATCH(SIGNATURE_GETTABLE_CTX_PARAMS, signature_gettable_ctx_params, id##_gettable),  \
-        KW_DISPATCH(SIGNATURE_SET_CTX_PARAMS, signature_set_ctx_params, set_params),               \
+        KW_DISPATCH(SIGNATURE_SET_CTX_PARAMS, signature_set_ctx_params, kw_signature_set_params),  \
         KW_DISPATCH(SIGNATURE_SETTABLE_CTX_PARAMS, signature_settable_ctx_params, id##_settable),  \
         KW_DISPATCH(SIGNATURE_DIGEST_VERIFY_INIT, signature_digest_verify_init,                    \
                     message_verify_init),                                                          \

@@ -124,6 +124,7 @@ def key_cases(key):
     spki = data(public_der(key.public))
     for script in ("describe", "public-der", "public-text", f"equals {spki}"):
         yield Case(script)
+    yield Case("legacy-public")
     yield Case(f"clone; describe; equals {spki}")
     yield Case("?validate parameters; ?encode PEM - parameters; encode PEM - public")
     for kind, names in _KEY_PARAMETERS.items():

@@ -16,8 +16,7 @@ static int selection_named(const char *word)
         return EVP_PKEY_PUBLIC_KEY;
     if (kw_word_is(word, "parameters"))
         return EVP_PKEY_KEY_PARAMETERS;
-    kw_require(kw_word_is(word, "pair"), "a selection");
-    return EVP_PKEY_KEYPAIR;
+    return kw_word_is(word, "pair") ? EVP_PKEY_KEYPAIR : (int)kw_word_number(word);
 }
 
 static int emit_parameters(const OSSL_PARAM *parameters, void *session)
@@ -78,6 +77,28 @@ static bool legacy_ec(kw_session *session, [[maybe_unused]] char **words)
     return done;
 }
 
+/* The public key as the low-level API has it */
+static bool legacy_public(kw_session *session, [[maybe_unused]] char **words)
+{
+    const RSA *rsa = EVP_PKEY_is_a(session->key, "RSA") ? EVP_PKEY_get0_RSA(session->key) : NULL;
+    const EC_KEY *ec =
+        EVP_PKEY_is_a(session->key, "EC") ? EVP_PKEY_get0_EC_KEY(session->key) : NULL;
+    return (rsa != NULL && i2d_RSA_PUBKEY_bio(session->output, rsa) == 1) ||
+           (ec != NULL && i2d_EC_PUBKEY_bio(session->output, ec) == 1);
+}
+
+static void print_encoder(OSSL_ENCODER *encoder, void *output)
+{
+    (void)BIO_printf(output, "%s\n", OSSL_ENCODER_get0_properties(encoder));
+}
+
+/* The properties of every provider's encoders, a line each */
+static bool encoders(kw_session *session, [[maybe_unused]] char **words)
+{
+    OSSL_ENCODER_do_all_provided(NULL, print_encoder, session->output);
+    return true;
+}
+
 static bool pkcs8(kw_session *session, [[maybe_unused]] char **words)
 {
     PKCS8_PRIV_KEY_INFO *info = EVP_PKEY2PKCS8(session->key);
@@ -86,11 +107,12 @@ static bool pkcs8(kw_session *session, [[maybe_unused]] char **words)
     return done;
 }
 
-/* encode FORMAT STRUCTURE|- SELECTION [PROPERTIES] */
+/* encode FORMAT|- STRUCTURE|- SELECTION [PROPERTIES] */
 static bool encode(kw_session *session, char **words)
 {
     OSSL_ENCODER_CTX *encoder = OSSL_ENCODER_CTX_new_for_pkey(
-        session->key, selection_named(words[2]), words[0], kw_word_optional(words[1]), words[3]);
+        session->key, selection_named(words[2]), kw_word_optional(words[0]),
+        kw_word_optional(words[1]), words[3]);
     const OSSL_PARAM *parameters = kw_session_take_parameters(session);
     bool done = encoder != NULL &&
                 (parameters == NULL || OSSL_ENCODER_CTX_set_params(encoder, parameters) == 1) &&
@@ -122,9 +144,16 @@ static bool write_key(kw_session *session, char **words)
 }
 
 const kw_step kw_export_steps[] = {
-    {"todata", 1, todata},         {"export", 1, export},
-    {"number", 1, number},         {"raw-private", 0, raw_private},
-    {"legacy-rsa", 0, legacy_rsa}, {"legacy-ec", 0, legacy_ec},
-    {"pkcs8", 0, pkcs8},           {"encode", 3, encode},
-    {"write", 1, write_key},       {0},
+    {"todata", 1, todata},
+    {"export", 1, export},
+    {"number", 1, number},
+    {"raw-private", 0, raw_private},
+    {"legacy-rsa", 0, legacy_rsa},
+    {"legacy-ec", 0, legacy_ec},
+    {"pkcs8", 0, pkcs8},
+    {"encode", 3, encode},
+    {"write", 1, write_key},
+    {"encoders", 0, encoders},
+    {"legacy-public", 0, legacy_public},
+    {0},
 };

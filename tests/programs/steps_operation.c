@@ -4,6 +4,7 @@
  */
 #include "script.h"
 
+#include <openssl/pem.h>
 #include <openssl/x509.h>
 #include <string.h>
 
@@ -33,6 +34,7 @@ static const kw_action actions[] = {
     {"encrypt", EVP_PKEY_encrypt_init_ex, EVP_PKEY_encrypt},
     {"decrypt", EVP_PKEY_decrypt_init_ex, EVP_PKEY_decrypt},
     {"derive", EVP_PKEY_derive_init_ex, derive},
+    {"decapsulate", EVP_PKEY_decapsulate_init, EVP_PKEY_decapsulate},
 };
 
 static void choose_action(kw_session *session, const char *name)
@@ -76,6 +78,24 @@ static bool digest_init(kw_session *session, char **words)
                kw_session_take_parameters(session)) > 0;
 }
 
+#if OPENSSL_VERSION_PREREQ(3, 4)
+/* named sign|verify ALGORITHM [hash]: fetched with no property query, for a message or its hash */
+static bool named(kw_session *session, char **words)
+{
+    static int (*const inits[2][2])(EVP_PKEY_CTX *, EVP_SIGNATURE *, const OSSL_PARAM *) = {
+        {EVP_PKEY_sign_message_init, EVP_PKEY_sign_init_ex2},
+        {EVP_PKEY_verify_message_init, EVP_PKEY_verify_init_ex2}};
+    EVP_SIGNATURE *algorithm = EVP_SIGNATURE_fetch(NULL, words[1], NULL);
+    choose_action(session, words[0]);
+    session->context = EVP_PKEY_CTX_new_from_pkey(NULL, session->key, NULL);
+    bool done = algorithm != NULL && session->context != NULL &&
+                inits[is_verifying(session)][words[2] != NULL](
+                    session->context, algorithm, kw_session_take_parameters(session)) > 0;
+    EVP_SIGNATURE_free(algorithm);
+    return done;
+}
+#endif
+
 /* Goes on with a copy of the context, and frees the original. */
 static bool duplicate(kw_session *session, [[maybe_unused]] char **words)
 {
@@ -103,6 +123,10 @@ static int produce_at_once(kw_session *session, kw_data input, unsigned char *ou
 static int produce_final(kw_session *session, [[maybe_unused]] kw_data input, unsigned char *output,
                          size_t *size)
 {
+#if OPENSSL_VERSION_PREREQ(3, 4)
+    if (session->digest == NULL)
+        return EVP_PKEY_sign_message_final(session->context, output, size);
+#endif
     return EVP_DigestSignFinal(session->digest, output, size);
 }
 
@@ -148,6 +172,10 @@ static bool size_of_output(kw_session *session, char **words)
 static bool update(kw_session *session, char **words)
 {
     kw_data data = kw_session_data(session, words[0]);
+#if OPENSSL_VERSION_PREREQ(3, 4)
+    if (session->digest == NULL)
+        return EVP_PKEY_sign_message_update(session->context, data.bytes, data.size) > 0;
+#endif
     return (is_verifying(session) ? EVP_DigestVerifyUpdate : EVP_DigestSignUpdate)(
                session->digest, data.bytes, data.size) > 0;
 }
@@ -183,6 +211,17 @@ static bool peer(kw_session *session, char **words)
     return done;
 }
 
+/* peer-file PATH: a private key */
+static bool peer_file(kw_session *session, char **words)
+{
+    BIO *file = BIO_new_file(words[0], "r");
+    EVP_PKEY *key = PEM_read_bio_PrivateKey(file, NULL, NULL, NULL);
+    bool done = set_peer(session, key, NULL);
+    EVP_PKEY_free(key);
+    BIO_free(file);
+    return done;
+}
+
 /* point DATA [unchecked]: a peer's key share, taken as libssl takes it */
 static bool point(kw_session *session, char **words)
 {
@@ -196,15 +235,13 @@ static bool point(kw_session *session, char **words)
 }
 
 const kw_step kw_operation_steps[] = {
-    {"init", 1, init},
-    {"digest-init", 2, digest_init},
-    {"dup", 0, duplicate},
-    {"run", 1, run},
-    {"final", 0, final},
-    {"size", 1, size_of_output},
-    {"update", 1, update},
-    {"check", 1, check},
-    {"peer", 1, peer},
-    {"point", 1, point},
-    {0},
+    {"init", 1, init},     {"digest-init", 2, digest_init},
+#if OPENSSL_VERSION_PREREQ(3, 4)
+    {"named", 2, named},
+#endif
+    {"dup", 0, duplicate}, {"run", 1, run},
+    {"final", 0, final},   {"size", 1, size_of_output},
+    {"update", 1, update}, {"check", 1, check},
+    {"peer", 1, peer},     {"peer-file", 1, peer_file},
+    {"point", 1, point},   {0},
 };

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from harness.conformance_script import errors_of, operate, output_of
 from harness.counters import keyd_performs, operations
 from harness.product import KEYD, RELEASES, builds_in, run
 from harness.s_server import s_server
@@ -154,3 +155,57 @@ def test_speed_reaches_keyd(ipc_site, algorithm, counted):
     command = ["speed", "-elapsed", "-testmode", "-provider", "keyward", algorithm]
     ipc_site.openssl(*command, config=ipc_site.all_keys)
     assert operations(ipc_site)[counted] > 0
+
+
+NAMED_SIGNATURES = {
+    "ed25519": ["ED25519", "ED25519ph", "ED25519ctx"],
+    "mldsa65": ["ML-DSA-65"],
+    "p256": ["ECDSA-SHA256", "ecdsa-with-SHA384"],
+    "rsa2048": ["RSA-SHA256", "sha512WithRSAEncryption"],
+}
+
+
+@pytest.mark.parametrize("key_type", NAMED_SIGNATURES)
+def test_a_signature_fetched_by_name_serves_sealed_and_ordinary_keys(ipc_site, key_type):
+    site = ipc_site
+    plain = ordinary(site, "ML-DSA-65") if key_type in ML_DSA else site.ordinary_key(key_type)
+    sealed = site.import_key(plain)
+    ways = []
+    for name in NAMED_SIGNATURES[key_type]:
+        start = "with data context-string 61; " * name.endswith("ctx") + f"named {{}} {name}"
+        ways += [(start, "run *3", "*3"), (start, "dup; run -", "-")]
+        ways += [(start, "update 00; dup; update 0102; final", "*3")]
+        if "SHA256" in name:
+            ways += [(f"{start} hash", "run *32", "*32"), (f"{start} hash", "run *31", "*31")]
+    scripts = [f"{start.format('sign')}; {rest}" for start, rest, _ in ways]
+    _, *norm = operate([f"load pem {plain}", *scripts])
+    works = [not answer[-1].failed for answer in norm]
+    assert works[0]
+
+    for key in (plain, sealed):
+        before = operations(site)["sign"]
+        _, *answers = site.operate([f"load pem {key}", *scripts])
+        made = [
+            (w, a) for w, a, ok in zip(ways, answers, works, strict=True) if ok or not a[-1].failed
+        ]
+        assert operations(site)["sign"] - before == (len(made) if key == sealed else 0)
+        checks = [
+            f"{start.format('verify')}; check {output_of(answer).hex()} {message}"
+            for (start, _, message), answer in made
+        ]
+        for config, path in ((None, plain), (site.config, key)):
+            *verdicts, forged = operate([f"load pem {path}", *checks, f"{checks[0]}0"], config)
+            assert [output_of(verdict) for verdict in verdicts] and forged[-1].failed
+
+
+def test_without_the_dispatch_property_a_fetched_signature_fails_with_a_reason(ipc_site):
+    config = ipc_site.config
+    config.write_text(config.read_text().replace("?keyward.dispatch=yes", "?fips=no"))
+    [answer] = ipc_site.operate([f"load pem {ipc_site.genkey('ed25519')}; named sign ED25519"])
+    assert "cannot be exported" in errors_of(answer)
+
+
+@pytest.mark.parametrize("key_type", ["p256", "x25519"])
+def test_decapsulating_with_a_curve_is_refused_with_a_reason(ipc_site, key_type):
+    [answer] = ipc_site.operate([f"load pem {ipc_site.genkey(key_type)}; init decapsulate"])
+    assert "cannot decapsulate" in errors_of(answer)

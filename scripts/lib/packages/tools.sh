@@ -9,6 +9,8 @@ declare -rA SIGN_OF=(
     [postgresql-client]="program psql" [bubblewrap]="program bwrap" [debhelper]="program dh"
     [dpkg-dev]="program dpkg-buildpackage" [groff-base]="program groff" [iproute2]="program ip"
     [procps]="program pgrep" [systemd]="program systemctl" [xz-utils]="program xz"
+    [nodejs]="program node" [php-cli]="program php" [openssh-client]="program ssh-keygen"
+    [node-jose]=unknown [libio-socket-ssl-perl]=unknown [libengine-pkcs11-openssl]=unknown
     [libssl-dev]="library libssl" [libtss2-dev]="library tss2-esys" [check]="library check"
     [libcbor-dev]="library libcbor" [libseccomp-dev]="library libseccomp"
     [libsodium-dev]="library libsodium" [libjansson-dev]="library jansson"

@@ -1,11 +1,15 @@
 #include "core/crypto/context.h"
 
+#include "core/crypto/engine.h"
+
 #include <openssl/provider.h>
 #include <pthread.h>
+#include <stdio.h>
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static OSSL_LIB_CTX *context;
 static OSSL_PROVIDER *provider;
+static OSSL_LIB_CTX *_Atomic engine_proof;
 
 static void create_context(void)
 {
@@ -32,7 +36,24 @@ void kw_crypto_stop(void)
 
 OSSL_LIB_CTX *kw_crypto_context(void)
 {
-    return context;
+    return engine_proof != NULL ? engine_proof : context;
+}
+
+bool kw_crypto_avoid_engines(void)
+{
+    if (engine_proof == NULL && kw_engine_takes_keys())
+        engine_proof = kw_engine_proof_context(provider);
+    return engine_proof != NULL;
+}
+
+EVP_PKEY_CTX *kw_crypto_key_maker(const char *algorithm)
+{
+    char name[64];
+
+    if (!kw_crypto_avoid_engines())
+        return EVP_PKEY_CTX_new_from_name(context, algorithm, NULL);
+    snprintf(name, sizeof(name), KW_ENGINE_PROOF "%s", algorithm);
+    return EVP_PKEY_CTX_new_from_name(engine_proof, name, NULL);
 }
 
 OSSL_PROVIDER *kw_crypto_provider(void)

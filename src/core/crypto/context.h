@@ -17,3 +17,11 @@ kw_status kw_crypto_start(void);
 void kw_crypto_stop(void);
 OSSL_LIB_CTX *kw_crypto_context(void);
 OSSL_PROVIDER *kw_crypto_provider(void);
+
+/*
+ * Call before making a key. If an engine would take the key, kw_crypto_context gives the context of
+ * engine.h from now on, and the result is true.
+ */
+bool kw_crypto_avoid_engines(void);
+/* Does that, and gives a context for making a key of the algorithm, or NULL. */
+EVP_PKEY_CTX *kw_crypto_key_maker(const char *algorithm);

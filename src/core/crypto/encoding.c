@@ -4,6 +4,7 @@
 #include "core/crypto/numbers.h"
 
 #include <limits.h>
+#include <openssl/decoder.h>
 #include <openssl/ec.h>
 #include <openssl/err.h>
 #include <openssl/x509.h>
@@ -66,6 +67,19 @@ static bool names_its_algorithm(kw_span der)
     return kw_der_read(&algorithm, V_ASN1_OBJECT, &fields);
 }
 
+/* d2i_PUBKEY_ex would make a key for the engine. The decoders are slower, and ask no engine. */
+static EVP_PKEY *decode_without_engine(const uint8_t **cursor, size_t size)
+{
+    EVP_PKEY *key = NULL;
+    OSSL_DECODER_CTX *decoder = OSSL_DECODER_CTX_new_for_pkey(
+        &key, "DER", "SubjectPublicKeyInfo", NULL, EVP_PKEY_PUBLIC_KEY, kw_crypto_context(), NULL);
+
+    if (decoder != NULL)
+        OSSL_DECODER_from_data(decoder, cursor, &size);
+    OSSL_DECODER_CTX_free(decoder);
+    return key;
+}
+
 kw_status kw_crypto_decode_public(kw_span der, EVP_PKEY **key)
 {
     const uint8_t *cursor = der.data;
@@ -80,7 +94,9 @@ kw_status kw_crypto_decode_public(kw_span der, EVP_PKEY **key)
         return kw_fail(KW_ERROR_INVALID,
                        "the public key is invalid: it names no curve or algorithm");
     if (algorithm == NULL)
-        *key = d2i_PUBKEY_ex(NULL, &cursor, (long)der.size, kw_crypto_context(), NULL);
+        *key = kw_crypto_avoid_engines()
+                   ? decode_without_engine(&cursor, der.size)
+                   : d2i_PUBKEY_ex(NULL, &cursor, (long)der.size, kw_crypto_context(), NULL);
     if (*key != NULL && cursor == der.data + der.size)
         return KW_OK;
     EVP_PKEY_free(*key);
@@ -113,6 +129,7 @@ kw_status kw_crypto_decode_private(kw_span der, EVP_PKEY **key)
     const uint8_t *cursor = der.data;
     PKCS8_PRIV_KEY_INFO *info = NULL;
 
+    kw_crypto_avoid_engines();
     if (der.size > 0 && der.size <= INT_MAX)
         info = d2i_PKCS8_PRIV_KEY_INFO(NULL, &cursor, (long)der.size);
     *key = info != NULL ? EVP_PKCS82PKEY_ex(info, kw_crypto_context(), NULL) : NULL;

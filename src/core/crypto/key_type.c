@@ -164,8 +164,7 @@ kw_status kw_key_spec_generate(const kw_key_spec *spec, EVP_PKEY **key)
             *next++ = OSSL_PARAM_construct_uint64(OSSL_PKEY_PARAM_RSA_PRIMES, &numbers.primes);
     }
 
-    EVP_PKEY_CTX *maker =
-        EVP_PKEY_CTX_new_from_name(kw_crypto_context(), spec->type->algorithm, NULL);
+    EVP_PKEY_CTX *maker = kw_crypto_key_maker(spec->type->algorithm);
     if (maker == NULL && spec->type->family == KW_FAMILY_ML_DSA)
         return kw_fail(KW_ERROR_KEY_TYPE, "%s keys are not supported before OpenSSL 3.5",
                        spec->type->name);

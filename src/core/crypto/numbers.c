@@ -30,7 +30,7 @@ bool kw_numbers_is_multi_prime(const EVP_PKEY *key)
 static kw_status make_public(const char *algorithm, OSSL_PARAM_BLD *builder, bool filled,
                              EVP_PKEY **key)
 {
-    EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_name(kw_crypto_context(), algorithm, NULL);
+    EVP_PKEY_CTX *context = kw_crypto_key_maker(algorithm);
     OSSL_PARAM *params = filled ? OSSL_PARAM_BLD_to_param(builder) : NULL;
 
     *key = NULL;

@@ -20,7 +20,7 @@
  */
 static EVP_PKEY *make_identity_key(const BIGNUM *modulus)
 {
-    EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_name(kw_crypto_context(), "RSA", NULL);
+    EVP_PKEY_CTX *context = kw_crypto_key_maker("RSA");
     OSSL_PARAM_BLD *builder = OSSL_PARAM_BLD_new();
     OSSL_PARAM *params = NULL;
     EVP_PKEY *key = NULL;
