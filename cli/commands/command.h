@@ -46,7 +46,9 @@ static inline kw_output kw_command_output(const kw_arguments *arguments)
     };
 }
 
+extern const kw_command kw_command_disable;
 extern const kw_command kw_command_doctor;
+extern const kw_command kw_command_enable;
 extern const kw_command kw_command_export;
 extern const kw_command kw_command_genkey;
 extern const kw_command kw_command_genroot;

@@ -1,16 +1,100 @@
 #include "site/site.h"
 
+#include "backends/backend.h"
 #include "core/base/user.h"
 #include "core/config/config.h"
 #include "core/keyfile/kind.h"
 #include "files/path.h"
 #include "invocation.h"
 #include "print/print.h"
+#include "site/fips.h"
+#include "site/roots.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
+
+/* Goes on after a setting that it does not know, which --force is there to repair. */
+static kw_status read_kept(const kw_site *site, const char *name, const char *section,
+                           kw_settings *kept)
+{
+    char path[PATH_MAX];
+    CONF *config = NULL;
+
+    kw_status status = kw_path_format(path, "%s/%s", site->folder, name);
+    if (status != KW_OK || !kw_path_exists(path))
+        return status;
+    /* Strictly, as keyd will, if the file is to stay. */
+    if (kept == &site->keyd && site->is_for_system && !site->force)
+        return kw_config_read_keyd(path, kept);
+    status = kw_config_parse(path, &config);
+    if (status != KW_OK && site->force) {
+        kw_print_warning("%s, so not even its roots are kept", kw_error_without_fix());
+        return KW_OK;
+    }
+    for (kw_setting setting = 0; status == KW_OK && setting < KW_SETTING_COUNT; setting++) {
+        const char *value = kw_config_value(config, section, kw_setting_name(setting));
+        status = kw_settings_set(kept, setting, value);
+    }
+    NCONF_free(config);
+    return status;
+}
+
+static kw_status plan_kept(kw_site *site)
+{
+    kw_status status = read_kept(site, KW_SITE_KEYD_CONFIG, "default", &site->keyd);
+
+    if (status != KW_OK)
+        return status;
+    if (site->is_for_system && kw_path_exists(site->system_settings))
+        return read_kept(site, KW_SITE_SYSTEM_CONFIG, KW_SITE_SYSTEM_SECTION, &site->provider);
+    return read_kept(site, KW_SITE_KEY_FILES_CONFIG, KW_SITE_SECTION, &site->provider);
+}
+
+/* `enable` keeps what a site says, and an option may not contradict that without --force. */
+static kw_status choose(const kw_arguments *arguments, const kw_site *site, kw_option option,
+                        kw_setting setting, const char **value)
+{
+    const char *given = arguments->values[option];
+
+    if (!site->is_for_system || site->force || site->provider.values[KW_SETTING_BACKEND] == NULL) {
+        *value = given != NULL ? given : *value;
+        return KW_OK;
+    }
+    *value = kw_settings_get(&site->provider, setting);
+    if (given != NULL && (*value == NULL || strcmp(given, *value) != 0))
+        return kw_fail(KW_ERROR_CONFIG,
+                       "--%s is %s, but the configs in %s say %s" KW_FIX
+                       "edit them, or write them anew with --force",
+                       kw_option_name(option), given, site->folder, *value ? *value : "nothing");
+    return KW_OK;
+}
+
+static kw_status plan_choices(const kw_arguments *arguments, kw_site *site)
+{
+    static const kw_settings defaults;
+    uid_t user;
+
+    site->backend = site->is_for_system ? KW_BACKEND_IPC : KW_BACKEND_INPROC;
+    site->tcti = kw_settings_get(&defaults, KW_SETTING_TCTI);
+    if (site->is_for_system && geteuid() == 0 && kw_user_find(KW_HOST_USER, &user) == KW_OK)
+        site->keyd_user = KW_HOST_USER;
+
+    kw_status status =
+        choose(arguments, site, KW_OPTION_BACKEND, KW_SETTING_BACKEND, &site->backend);
+    if (status == KW_OK)
+        status = choose(arguments, site, KW_OPTION_TCTI, KW_SETTING_TCTI, &site->tcti);
+    if (status == KW_OK)
+        status =
+            choose(arguments, site, KW_OPTION_KEYD_USER, KW_SETTING_KEYD_USER, &site->keyd_user);
+    if (status != KW_OK)
+        return status;
+    if (kw_arguments_has(arguments, KW_OPTION_RECOVERY))
+        return kw_path_format(site->recovery, "%s/recovery.pub", site->folder);
+    return kw_path_format(site->recovery, "%s", kw_settings_get_named(&site->provider, "recovery"));
+}
 
 static kw_status plan_users(const kw_arguments *arguments, kw_site *site)
 {
@@ -25,7 +109,6 @@ static kw_status plan_users(const kw_arguments *arguments, kw_site *site)
             return kw_fail_within(status, "--allow");
     }
 
-    site->keyd_user = arguments->values[KW_OPTION_KEYD_USER];
     if (site->keyd_user == NULL)
         return KW_OK;
     kw_status status = kw_user_find(site->keyd_user, &site->keyd_uid);
@@ -38,24 +121,17 @@ static kw_status plan_users(const kw_arguments *arguments, kw_site *site)
     return KW_OK;
 }
 
-static kw_status plan_paths(const char *folder, kw_site *site)
+static kw_status plan_paths(kw_site *site)
 {
     const size_t socket_limit = sizeof(((struct sockaddr_un *)NULL)->sun_path) - 1;
     const char *bound = site->keyd_user != NULL ? KW_SITE_SOCKET_TARGET : KW_SITE_SOCKET;
 
-    kw_status status = kw_path_resolve(folder, site->folder);
-    if (status != KW_OK)
-        return status;
     if (strlen(site->folder) + 1 + strlen(bound) > socket_limit)
         return kw_fail(KW_ERROR_LIMIT,
                        "the path of keyd's socket would be too long (the limit is %zu bytes)" KW_FIX
                        "choose a shorter folder than %s",
                        socket_limit, site->folder);
-    status = kw_path_format(site->inproc_root, "%s/inproc.root", site->folder);
-    if (status == KW_OK)
-        status = kw_path_format(site->keyd_root, "%s/keyd.root", site->folder);
-    if (status == KW_OK)
-        status = kw_path_format(site->socket, "%s/" KW_SITE_SOCKET, site->folder);
+    kw_status status = kw_path_format(site->socket, "%s/" KW_SITE_SOCKET, site->folder);
     return status == KW_OK ? kw_layout_find(&site->layout) : status;
 }
 
@@ -89,14 +165,15 @@ static kw_status check_existing_folder(const kw_site *site)
 /* A config that included itself would never finish loading. */
 static kw_status check_included_is_not_ours(const kw_site *site)
 {
-    static const char *const names[] = {KW_SITE_KEY_FILES_CONFIG, KW_SITE_ALL_KEYS_CONFIG};
+    static const char *const names[] = {KW_SITE_KEY_FILES_CONFIG, KW_SITE_ALL_KEYS_CONFIG,
+                                        KW_SITE_SYSTEM_CONFIG};
     char path[PATH_MAX];
 
     for (size_t i = 0; i < KW_COUNT(names); i++) {
         kw_status status = kw_path_format(path, "%s/%s", site->folder, names[i]);
         if (status != KW_OK)
             return status;
-        if (kw_path_same_file(path, site->included_path))
+        if (kw_path_same_file(path, site->included_path) || strcmp(path, site->included_path) == 0)
             return kw_fail(KW_ERROR_INVALID,
                            "%s is the config that the new ones would include" KW_FIX
                            "choose another folder, or another file with --include",
@@ -105,36 +182,86 @@ static kw_status check_included_is_not_ours(const kw_site *site)
     return KW_OK;
 }
 
-static kw_status plan_included(const char *chosen, kw_site *site)
+/* `usual` need not exist. */
+static kw_status plan_included(const char *chosen, const char *usual, kw_site *site)
 {
     kw_status status = chosen != NULL ? kw_path_resolve(chosen, site->included_path)
-                                      : kw_system_config_path(site->included_path);
+                                      : kw_path_format(site->included_path, "%s", usual);
 
-    if (status != KW_OK || (chosen == NULL && access(site->included_path, F_OK) != 0))
+    if (status == KW_OK)
+        status = check_included_is_not_ours(site);
+    if (status != KW_OK || (chosen == NULL && (site->is_for_system || access(usual, F_OK) != 0)))
         return status;
-    status = check_included_is_not_ours(site);
-    return status == KW_OK ? kw_config_parse(site->included_path, &site->included) : status;
+    NCONF_free(site->included);
+    status = kw_config_parse(site->included_path, &site->included);
+    return status == KW_OK ? kw_fips_refuse(site->included, site->included_path) : status;
+}
+
+kw_status kw_site_check_arguments(const kw_arguments *arguments)
+{
+    const char *backend = arguments->values[KW_OPTION_BACKEND];
+    return backend != NULL ? kw_backend_check_name(backend) : KW_OK;
+}
+
+kw_status kw_site_locate(const kw_arguments *arguments, kw_site *site)
+{
+    const char *folder = arguments->operand != NULL ? arguments->operand : KW_HOST_FOLDER;
+    bool is_confined = arguments->operand != NULL && kw_arguments_has(arguments, KW_OPTION_SYSTEM);
+    char hosts[PATH_MAX];
+
+    site->force = kw_arguments_has(arguments, KW_OPTION_FORCE);
+    site->dry_run = kw_arguments_has(arguments, KW_OPTION_DRY_RUN);
+    kw_status status = kw_path_resolve(folder, site->folder);
+    if (status != KW_OK)
+        return status;
+    site->is_hosts = site->is_for_system && !is_confined &&
+                     kw_path_resolve(KW_HOST_FOLDER, hosts) == KW_OK &&
+                     strcmp(hosts, site->folder) == 0;
+    return kw_path_format(site->system_settings, "%s/" KW_SITE_SYSTEM_CONFIG, site->folder);
+}
+
+static kw_status plan(const kw_arguments *arguments, const char *system, kw_site *site)
+{
+    kw_status status = kw_site_locate(arguments, site);
+
+    if (status == KW_OK)
+        status = plan_kept(site);
+    if (status == KW_OK)
+        status = plan_choices(arguments, site);
+    if (status == KW_OK)
+        status = plan_users(arguments, site);
+    if (status == KW_OK)
+        status = plan_paths(site);
+    if (status == KW_OK)
+        status = check_existing_folder(site);
+    if (status == KW_OK)
+        status = plan_included(arguments->values[KW_OPTION_INCLUDE], system, site);
+    return status == KW_OK ? kw_roots_plan(site) : status;
 }
 
 kw_status kw_site_plan(const kw_arguments *arguments, kw_site *site)
 {
-    static const kw_settings defaults;
-    const char *backend = arguments->values[KW_OPTION_BACKEND];
-    const char *tcti = arguments->values[KW_OPTION_TCTI];
+    char system[PATH_MAX];
 
-    site->backend = backend != NULL ? backend : KW_BACKEND_INPROC;
-    site->tcti = tcti != NULL ? tcti : kw_settings_get(&defaults, KW_SETTING_TCTI);
+    kw_status status = kw_system_config_path(system);
+    return status == KW_OK ? plan(arguments, system, site) : status;
+}
 
-    kw_status status = plan_users(arguments, site);
-    if (status == KW_OK)
-        status = plan_paths(arguments->operand, site);
-    if (status == KW_OK)
-        status = check_existing_folder(site);
-    return status == KW_OK ? plan_included(arguments->values[KW_OPTION_INCLUDE], site) : status;
+kw_status kw_site_plan_for_system(const kw_arguments *arguments, const char *system, kw_site *site)
+{
+    site->is_for_system = true;
+    return plan(arguments, system, site);
+}
+
+void kw_site_report(const kw_site *site, const char *did, const char *would, const char *what)
+{
+    printf("%s%s %s.\n", site->dry_run ? "Would " : "", site->dry_run ? would : did, what);
 }
 
 void kw_site_free(kw_site *site)
 {
     NCONF_free(site->included);
     site->included = NULL;
+    kw_settings_free(&site->provider);
+    kw_settings_free(&site->keyd);
 }

@@ -1,9 +1,9 @@
-/* A site is the folder that `keyward init` sets up. This is its plan, before anything is written.
- */
+/* A site is the folder that `init` or `enable` sets up. This is its plan, before any writing. */
 #pragma once
 
 #include "arguments.h"
 #include "core/config/layout.h"
+#include "core/config/settings.h"
 
 #include <openssl/conf.h>
 #include <sys/types.h>
@@ -11,13 +11,29 @@
 #define KW_SITE_KEY_FILES_CONFIG "openssl.cnf"
 #define KW_SITE_ALL_KEYS_CONFIG "all-keys.cnf"
 #define KW_SITE_KEYD_CONFIG "keyd.conf"
+#define KW_SITE_SYSTEM_CONFIG "provider.cnf"
 #define KW_SITE_RUN_FOLDER "run"
 #define KW_SITE_SOCKET "keyd.sock"
 #define KW_SITE_SOCKET_TARGET KW_SITE_RUN_FOLDER "/" KW_SITE_SOCKET
 
-/* Starts as {0}. Paths are absolute, and the pointers borrow from the arguments. */
+#define KW_SITE_SECTION "keyward_sect"
+/* Another name, so that a site whose configs include the system's inherits none of its settings. */
+#define KW_SITE_SYSTEM_SECTION "keyward_system"
+
+/* The site that the packaged units serve. */
+#define KW_HOST_FOLDER "/etc/keyward"
+#define KW_HOST_ROOTS "/var/lib/keyward"
+#define KW_HOST_USER "keyd"
+
+/* Starts as {0}. Paths are absolute, and the pointers borrow from it or the arguments. */
 typedef struct kw_site {
+    bool is_for_system; /* planned by `enable` */
+    bool is_hosts;      /* and free to use the host's units and its folder for roots */
+    bool force;
+    bool dry_run;
     char folder[PATH_MAX];
+    char system_settings[PATH_MAX];
+    char recovery[PATH_MAX]; /* empty for none */
     char inproc_root[PATH_MAX];
     char keyd_root[PATH_MAX];
     char socket[PATH_MAX];
@@ -29,8 +45,37 @@ typedef struct kw_site {
     uid_t keyd_uid;
     char included_path[PATH_MAX];
     CONF *included; /* the config that ours extend; NULL if there is none */
+    /* What the configs that are there already say. */
+    kw_settings provider;
+    kw_settings keyd;
 } kw_site;
+
+/* The options that `init` and `enable` share, and the help of those that mean the same in both. */
+#define KW_SITE_OPTIONS                                                                            \
+    (KW_OPTION_BIT(KW_OPTION_BACKEND) | KW_OPTION_BIT(KW_OPTION_TCTI) |                            \
+     KW_OPTION_BIT(KW_OPTION_ALLOW) | KW_OPTION_BIT(KW_OPTION_KEYD_USER) |                         \
+     KW_OPTION_BIT(KW_OPTION_RECOVERY) | KW_OPTION_BIT(KW_OPTION_INCLUDE) |                        \
+     KW_OPTION_BIT(KW_OPTION_FORCE))
+#define KW_SITE_HELP                                                                               \
+    "  --tcti T        The TPM, as a tpm2-tss TCTI string (default: device:/dev/tpmrm0)\n"         \
+    "  --allow USER    A user or @group that keyd serves, such as nginx's workers.\n"              \
+    "                  Repeat it, or put commas between.\n"                                        \
+    "  --keyd-user U   The user that keyd runs as, and that owns keyd.root\n"                      \
+    "  --recovery PUB  Seal every key to this too: the public half of a recovery root,\n"          \
+    "                  from `keyward genroot --public`. It is copied into DIR.\n"
+
+kw_status kw_site_check_arguments(const kw_arguments *arguments);
 
 /* Refuses what could not work, and changes nothing. Call kw_site_free, also after a failure. */
 kw_status kw_site_plan(const kw_arguments *arguments, kw_site *site);
+
+/* The same for `enable`, which has parsed the config at `system` into `included`. */
+kw_status kw_site_plan_for_system(const kw_arguments *arguments, const char *system, kw_site *site);
+
+/* The first step of a plan: the folder and the flags. Set `is_for_system` before. */
+kw_status kw_site_locate(const kw_arguments *arguments, kw_site *site);
+
+/* Reports a change with the first verb, or in a dry run the second: "Wrote", "write". */
+void kw_site_report(const kw_site *site, const char *did, const char *would, const char *what);
+
 void kw_site_free(kw_site *site);

@@ -6,7 +6,19 @@ from harness.product import KEYWARD, run
 
 pytestmark = pytest.mark.quick
 
-COMMANDS = ["init", "genroot", "genkey", "import", "reseal", "show", "doctor", "stats", "to-tss2"]
+COMMANDS = [
+    "enable",
+    "disable",
+    "init",
+    "genroot",
+    "genkey",
+    "import",
+    "reseal",
+    "show",
+    "doctor",
+    "stats",
+    "to-tss2",
+]
 
 
 def test_the_overview_lists_every_command():

@@ -3,7 +3,7 @@
 import re
 import tempfile
 
-from .product import run
+from .product import HOST_COMMANDS, run
 
 INVENTED = "--never-was"
 _FLAG = r"(--[a-z][\w-]*)( [A-Z])?"
@@ -43,8 +43,10 @@ def succeeds(*command):
 
 def _complaint(command, flag, takes_value):
     """The first line of errors about that flag alone, with "FLAG" in place of its name."""
+    # These need no argument to change this machine. A surplus operand stops them, after the flags.
+    surplus = ["a", "b"] if command[-1] in HOST_COMMANDS else []
     with tempfile.TemporaryDirectory() as folder:
-        errors = run(*command, flag, *["x"] * takes_value, status=None, cwd=folder).stderr
+        errors = run(*command, *surplus, flag, *["x"] * takes_value, status=None, cwd=folder).stderr
     return re.sub(rf"{flag}(?![\w-])", "FLAG", errors.partition("\n")[0])
 
 

@@ -52,6 +52,8 @@ SANITIZERS = [name for name in TODAY.options["b_sanitize"].split(",") if name !=
 # A build against another OpenSSL than the system's is tested with that one's command.
 _OPENSSL_FOLDERS = [str(Path(path).parents[1] / "bin") for path in TODAY.options["pkg_config_path"]]
 
+HOST_COMMANDS = ("enable", "disable")
+
 # No program under test exits with this status by itself.
 SANITIZER_EXIT = 86
 
@@ -95,9 +97,18 @@ def as_user(user):
     return {"user": user, "group": group, "extra_groups": []}
 
 
+def _would_change_this_machine(command):
+    """Only a folder together with --system confines them. Two operands are wrong usage."""
+    program, name, first, second = [*command, "-", "-", "-"][:4]
+    if Path(program).name != "keyward" or name not in HOST_COMMANDS or "--help" in command:
+        return False
+    return first.startswith("-") or (second.startswith("-") and "--system" not in command)
+
+
 def run(*command, config=None, status=0, user=None, env=None, timeout=120, **options):
     """Runs to the end and checks the exit status. `status=None` allows any, except a crash."""
     command = [str(word) for word in command]
+    assert not _would_change_this_machine(command), f"{command} needs DIR and --system"
     options.setdefault("text", True)
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)

@@ -1,0 +1,93 @@
+#include "commands/command.h"
+
+#include "files/path.h"
+#include "keys/inventory.h"
+#include "print/print.h"
+#include "site/daemon.h"
+#include "site/system.h"
+#include "site/units.h"
+
+#include <stdio.h>
+
+static kw_status refuse_sealed(char *const *paths, size_t count)
+{
+    kw_sealed_files sealed = {0};
+
+    kw_status status = kw_inventory_count_sealed(paths, count, &sealed);
+    if (status == KW_OK && sealed.count > 0)
+        return kw_fail(KW_ERROR_DENIED,
+                       "sealed keys would no longer load: %s, and %zu more that `keyward list` "
+                       "shows" KW_FIX "make each plain with `keyward export`, or use --force",
+                       sealed.first, sealed.count - 1);
+    if (status == KW_OK && sealed.unreadable > 0)
+        kw_print_warning("%zu files and folders could not be searched for sealed keys",
+                         sealed.unreadable);
+    return status;
+}
+
+static kw_status check_no_key_is_sealed(kw_site *site)
+{
+    kw_status status = refuse_sealed(NULL, 0);
+
+    if (status == KW_OK && kw_path_exists(site->folder))
+        status = refuse_sealed((char *const[]){site->folder}, 1);
+    return status;
+}
+
+/* The system's config comes last, so that a run after a kill finds the work unfinished. */
+static kw_status undo(kw_system *system, const kw_site *site)
+{
+    kw_status status = site->dry_run ? KW_OK : kw_system_check_writable(system);
+
+    if (status == KW_OK)
+        status = kw_units_stop(site);
+    if (status == KW_OK)
+        status = kw_daemon_stop(site);
+    if (status == KW_OK)
+        status = kw_system_disable(system, site);
+    if (status == KW_OK && !site->dry_run)
+        printf("Kept %s and the roots, so `keyward enable` brings everything back.\n"
+               "Restart any service that loaded its key while that was sealed.\n",
+               site->folder);
+    return status;
+}
+
+static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
+{
+    kw_system system = {0};
+    kw_site site = {.is_for_system = true};
+
+    (void)invocation;
+    kw_status status = kw_site_locate(arguments, &site);
+    if (status == KW_OK)
+        status = kw_system_open(&system, arguments->values[KW_OPTION_SYSTEM]);
+    if (status == KW_OK && system.has_block && !site.force)
+        status = check_no_key_is_sealed(&site);
+    if (status == KW_OK && system.has_block)
+        status = undo(&system, &site);
+    else if (status == KW_OK)
+        printf("Kept %s, which has no lines from `keyward enable`.\n", system.path);
+    kw_system_close(&system);
+    return status;
+}
+
+const kw_command kw_command_disable = {
+    .name = "disable",
+    .summary = "Take Keyward out of OpenSSL's system config",
+    .synopsis = "[DIR] [--system FILE] [--force] [--dry-run]",
+    .help = "Undoes enable: stops keyd, and removes Keyward's lines from the system config, which\n"
+            "is then byte for byte as it was, but for your own edits. Keeps DIR (default:\n"
+            "/etc/keyward) and the roots. Refuses while `keyward list` finds sealed keys, which\n"
+            "would no longer load: `keyward export` makes them plain again.\n\n"
+            "Options:\n"
+            "  --system FILE  The system config (default: OpenSSL's own)\n"
+            "  --force        Go ahead although there are sealed keys\n"
+            "  --dry-run      Say what would change, and change nothing\n\n"
+            "Example:\n"
+            "  keyward disable --dry-run\n",
+    .operand = "DIR",
+    .operand_is_optional = true,
+    .optional = KW_OPTION_BIT(KW_OPTION_SYSTEM) | KW_OPTION_BIT(KW_OPTION_FORCE) |
+                KW_OPTION_BIT(KW_OPTION_DRY_RUN),
+    .run = run,
+};

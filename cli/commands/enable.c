@@ -1,0 +1,162 @@
+#include "commands/command.h"
+
+#include "core/keyfile/kind.h"
+#include "files/path.h"
+#include "print/print.h"
+#include "site/credential.h"
+#include "site/daemon.h"
+#include "site/files.h"
+#include "site/system.h"
+#include "site/units.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Leaves in `path` the first part of it, from its end, that another user could replace. */
+static bool others_can_change(char path[PATH_MAX])
+{
+    struct stat info;
+
+    for (char *end = path + strlen(path); end != NULL && end > path; end = strrchr(path, '/')) {
+        *end = '\0';
+        if (stat(path, &info) == 0 && ((info.st_uid != 0 && info.st_uid != geteuid()) ||
+                                       ((info.st_mode & S_IWOTH) && !(info.st_mode & S_ISVTX)) ||
+                                       ((info.st_mode & S_IWGRP) && info.st_gid != getegid())))
+            return true;
+    }
+    return false;
+}
+
+/* Every program, sshd among them, will load the module that these settings name. */
+static kw_status check_trust(const kw_site *site)
+{
+    char path[PATH_MAX];
+
+    kw_status status = kw_path_format(path, "%s", site->system_settings);
+    if (status == KW_OK && others_can_change(path))
+        return kw_fail(KW_ERROR_DENIED,
+                       "another user can change %s, and so could make every program load code of "
+                       "theirs" KW_FIX "choose another folder, or make that one root's alone",
+                       path);
+    if (status == KW_OK)
+        status = kw_path_format(path, "%s", site->layout.module);
+    if (status == KW_OK && others_can_change(path))
+        kw_print_warning("another user can change %s, and with it the module that every program "
+                         "will load",
+                         path);
+    return status;
+}
+
+static kw_status start_keyd(const kw_arguments *arguments, const kw_site *site, bool afresh)
+{
+    bool has_units = kw_units_serve(site);
+    kw_status status = has_units ? kw_units_write_drop_in(site) : KW_OK;
+
+    if (status != KW_OK || kw_arguments_has(arguments, KW_OPTION_NO_START) ||
+        kw_route_of(site->backend) != KW_ROUTE_KEYD)
+        return status;
+    if (has_units)
+        return kw_units_start(site, afresh);
+    status = afresh ? kw_daemon_stop(site) : KW_OK;
+    return status == KW_OK ? kw_daemon_start(site) : status;
+}
+
+static void print_next_steps(const kw_site *site)
+{
+    const kw_kind *kind = kw_kind_of_backend(site->backend);
+    const char *root =
+        kw_route_of(site->backend) == KW_ROUTE_KEYD ? site->keyd_root : site->inproc_root;
+
+    printf("\nThe settings are in %s and " KW_SITE_KEYD_CONFIG ".\n", site->system_settings);
+    if (kind->keys_can_move && kw_credential_is_at(root))
+        puts("keyd's root opens only on this host. It is lost with " KW_HOST_ROOTS ", with\n"
+             "/var/lib/systemd/credential.secret, when /etc/machine-id changes, and when a TPM is\n"
+             "cleared or replaced.");
+    else
+        printf("The keys' slots are lost with %s.\n", kind->keys_can_move ? root : kind->lost_with);
+    if (site->recovery[0] != '\0')
+        puts(
+            "Back up the key files, and keep the recovery root offline: the two bring a key back.");
+    else
+        puts(
+            "There is no recovery key, so nothing would bring a key back. On another machine, run\n"
+            "  keyward genroot --out recovery.root --public recovery.pub\n"
+            "and run this command again with --recovery recovery.pub.");
+    puts("\nNext, seal each key where it is, and restart the services that use it:\n"
+         "  keyward protect FILE...");
+}
+
+static kw_status plan(const kw_arguments *arguments, kw_system *system, kw_site *site,
+                      kw_site_files *files)
+{
+    kw_status status = kw_system_open(system, arguments->values[KW_OPTION_SYSTEM]);
+
+    if (status == KW_OK)
+        status = kw_system_parse(system, &site->included);
+    if (status == KW_OK && !kw_arguments_has(arguments, KW_OPTION_DRY_RUN))
+        status = kw_system_check_writable(system);
+    if (status == KW_OK)
+        status = kw_site_plan_for_system(arguments, system->path, site);
+    if (status == KW_OK)
+        status = check_trust(site);
+    if (status == KW_OK)
+        status = kw_site_files_plan(site, arguments, files);
+    if (status == KW_OK)
+        status = kw_system_try(system, site, kw_buffer_span(&files->items[KW_FILE_SYSTEM].text));
+    return status;
+}
+
+static kw_status run(const kw_arguments *arguments, kw_invocation *invocation)
+{
+    kw_system system = {0};
+    kw_site site = {0};
+    kw_site_files files = {0};
+
+    (void)invocation;
+    kw_status status = plan(arguments, &system, &site, &files);
+    if (status == KW_OK)
+        status = kw_site_files_write(&site, &files);
+    /* The system's config comes last, so that a failure leaves every program as it was. */
+    if (status == KW_OK)
+        status = start_keyd(arguments, &site, site.force || !system.has_block);
+    if (status == KW_OK)
+        status = kw_system_enable(&system, &site);
+    if (status == KW_OK && !site.dry_run)
+        print_next_steps(&site);
+
+    kw_site_files_free(&files);
+    kw_site_free(&site);
+    kw_system_close(&system);
+    return status;
+}
+
+const kw_command kw_command_enable = {
+    .name = "enable",
+    .summary = "Let every program on this host use sealed keys",
+    .synopsis = "[DIR] [--recovery PUB] [--allow USER] [--system FILE]\n"
+                "                      [--no-start] [--backend B] [--tcti T] [--keyd-user U]\n"
+                "                      [--include FILE] [--force] [--dry-run]",
+    .help = "Does what init does in DIR (default: /etc/keyward), starts keyd, and makes OpenSSL's\n"
+            "system config load Keyward, so that no program needs OPENSSL_CONF. Ordinary keys and\n"
+            "the system's TLS policy stay as they are. Run again, it adds users and keeps every\n"
+            "other edit. Given DIR and --system, it writes nowhere else.\n\n"
+            "Options:\n"
+            "  --system FILE   The system config (default: OpenSSL's own)\n"
+            "  --no-start      Leave starting keyd to you\n"
+            "  --backend B     Where keys are kept (default: ipc, as the user keyd if it "
+            "exists)\n" KW_SITE_HELP
+            "  --include FILE  The config that DIR/openssl.cnf extends (default: the system's)\n"
+            "  --force         Write the configs anew, keeping their roots, recovery key and list\n"
+            "                  of revoked keys\n"
+            "  --dry-run       Say what would change, and change nothing\n\n"
+            "Example:\n"
+            "  keyward enable --recovery recovery.pub --allow www-data\n",
+    .operand = "DIR",
+    .operand_is_optional = true,
+    .optional = KW_SITE_OPTIONS | KW_OPTION_BIT(KW_OPTION_SYSTEM) |
+                KW_OPTION_BIT(KW_OPTION_NO_START) | KW_OPTION_BIT(KW_OPTION_DRY_RUN),
+    .check = kw_site_check_arguments,
+    .run = run,
+};

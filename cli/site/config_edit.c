@@ -1,0 +1,130 @@
+#include "site/config_edit.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+/* Within double quotes only the quote and the backslash mean anything. */
+kw_status kw_config_edit_quote(kw_buffer *text, const char *value)
+{
+    bool plain = true;
+
+    for (const char *next = value; *next != '\0'; next++) {
+        if (iscntrl((unsigned char)*next))
+            return kw_fail(KW_ERROR_INVALID, "a config cannot hold the control character in \"%s\"",
+                           value);
+        plain = plain && (isalnum((unsigned char)*next) || strchr("/._-+:,@=?!", *next) != NULL);
+    }
+    kw_buffer_append(text, kw_span_of_text(plain ? "" : "\""));
+    for (const char *next = value; *next != '\0'; next++)
+        kw_buffer_format(text, "%s%c", *next == '"' || *next == '\\' ? "\\" : "", *next);
+    kw_buffer_append(text, kw_span_of_text(plain ? "" : "\""));
+    return kw_buffer_status(text);
+}
+
+static const char *skip_blanks(const char *text)
+{
+    return text + strspn(text, " \t");
+}
+
+/* What follows `word` and the character `mark`, if `text` starts with them; else NULL. */
+static const char *after(const char *text, const char *word, char mark)
+{
+    text = skip_blanks(text);
+    if (strncmp(text, word, strlen(word)) != 0)
+        return NULL;
+    text = skip_blanks(text + strlen(word));
+    return *text == mark ? text + 1 : NULL;
+}
+
+/* A value runs over continued lines, and ends before a comment and the blanks ahead of that. */
+static const char *end_of_value(const char *next)
+{
+    const char *end = next;
+    char quote = '\0';
+
+    while (*next != '\0' && *next != '\n' && (*next != '#' || quote != '\0')) {
+        if (*next == '\\' && next[1] != '\0')
+            next += next[1] == '\r' && next[2] == '\n' ? 2 : 1;
+        else if (*next == quote)
+            quote = '\0';
+        else if (quote == '\0' && (*next == '"' || *next == '\''))
+            quote = *next;
+        if (!isspace((unsigned char)*next++))
+            end = next;
+    }
+    return end;
+}
+
+/* Where the last value of `name` starts, or NULL. `inside` tells if the text ends in `section`. */
+static const char *find_value(const char *line, const char *section, const char *name, bool *inside)
+{
+    const char *found = NULL;
+
+    *inside = section == NULL;
+    if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+        line += strlen(BYTE_ORDER_MARK);
+    while (*line != '\0') {
+        const char *heading = after(line, "", '[');
+        const char *value = after(line, name, '=');
+
+        if (heading != NULL && section != NULL)
+            *inside = after(heading, section, ']') != NULL;
+        else if (*inside && value != NULL)
+            found = value;
+        line = strchrnul(end_of_value(line), '\n');
+        line += *line == '\n';
+    }
+    return found;
+}
+
+kw_status kw_config_edit_set(kw_buffer *text, const char *section, const char *name,
+                             const char *value)
+{
+    kw_buffer edited = {0};
+    bool inside;
+
+    kw_buffer_append(text, (kw_span){(const uint8_t *)"", 1});
+    kw_status status = kw_buffer_status(text);
+    if (status != KW_OK)
+        return status;
+    text->size--;
+
+    const char *whole = (const char *)text->data;
+    const char *old = find_value(whole, section, name, &inside);
+    if (old != NULL) {
+        kw_buffer_format(&edited, "%.*s ", (int)(old - whole), whole);
+    } else {
+        bool is_open = text->size > 0 && whole[text->size - 1] != '\n';
+        kw_buffer_format(&edited, "%s%s", whole, is_open ? "\n" : "");
+        if (!inside)
+            kw_buffer_format(&edited, "\n[%s]\n", section);
+        kw_buffer_format(&edited, "%s = ", name);
+    }
+    status = kw_config_edit_quote(&edited, value);
+    kw_buffer_append(&edited, kw_span_of_text(old != NULL ? end_of_value(old) : "\n"));
+    kw_buffer_free(text);
+    *text = edited;
+    return status == KW_OK ? kw_buffer_status(text) : status;
+}
+
+kw_status kw_config_edit_parse(kw_span text, const char *path, OSSL_LIB_CTX *context, CONF **config)
+{
+    BIO *input = BIO_new_mem_buf(text.size > 0 ? (const void *)text.data : "", (int)text.size);
+    kw_status status = KW_OK;
+    long line = 0;
+
+    *config = NCONF_new_ex(context, NULL);
+    if (input == NULL || *config == NULL)
+        status = kw_fail_memory();
+    else if (text.size > 0 && memchr(text.data, '\0', text.size) != NULL)
+        status = kw_fail(KW_ERROR_CONFIG,
+                         "%s has zero bytes, as UTF-16 does, and OpenSSL cannot read that" KW_FIX
+                         "save it as UTF-8",
+                         path);
+    else if (NCONF_load_bio(*config, input, &line) <= 0)
+        status = kw_fail_crypto(KW_ERROR_CONFIG, "%s: cannot parse line %ld", path, line);
+    BIO_free(input);
+    return status;
+}

@@ -1,0 +1,247 @@
+#include "site/system.h"
+
+#include "core/config/config.h"
+#include "files/output.h"
+#include "files/path.h"
+#include "invocation.h"
+#include "site/config_edit.h"
+#include "site/config_text.h"
+#include "site/fips.h"
+
+#include <openssl/err.h>
+#include <openssl/provider.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* The newline belongs to the block, so that a file that ended without one gets its end back. */
+#define BEGIN "\n# BEGIN Keyward"
+#define END "\n# END Keyward"
+#define OUR_MAKING "\n# There was no such file before."
+#define PROBE "keyward_probe"
+
+static const uint8_t *find(const uint8_t *start, const uint8_t *end, const char *text)
+{
+    return start < end ? memmem(start, (size_t)(end - start), text, strlen(text)) : NULL;
+}
+
+static kw_status strip_block(kw_system *system)
+{
+    const uint8_t *start = system->edit.contents.data;
+    const uint8_t *end = start != NULL ? start + system->edit.contents.size : NULL;
+    const uint8_t *begin = find(start, end, BEGIN);
+    const uint8_t *last = find(begin != NULL ? begin : start, end, END);
+
+    if ((begin == NULL) != (last == NULL) || (last != NULL && find(begin + 1, end, BEGIN) != NULL))
+        return kw_fail(
+            KW_ERROR_CONFIG,
+            "the lines `# BEGIN Keyward` and `# END Keyward` in %s are not one pair" KW_FIX
+            "remove Keyward's lines from it by hand",
+            system->path);
+    system->has_block = begin != NULL;
+    if (begin == NULL) {
+        kw_buffer_append(&system->own, kw_buffer_span(&system->edit.contents));
+        return kw_buffer_status(&system->own);
+    }
+    const uint8_t *rest = find(last + 1, end, "\n");
+    rest = rest != NULL ? rest + 1 : end;
+    system->is_our_making = find(begin, last, OUR_MAKING) != NULL;
+    /* An editor may have turned every line's end into CRLF. */
+    if (last[-1] == '\r' && begin > start && begin[-1] == '\r')
+        begin--;
+    kw_buffer_append(&system->own, (kw_span){start, (size_t)(begin - start)});
+    if (rest < end && begin > start && begin[-1] != '\n')
+        kw_buffer_append(&system->own, kw_span_of_text("\n"));
+    kw_buffer_append(&system->own, (kw_span){rest, (size_t)(end - rest)});
+    return kw_buffer_status(&system->own);
+}
+
+kw_status kw_system_open(kw_system *system, const char *chosen)
+{
+    kw_status status = chosen != NULL ? kw_path_resolve(chosen, system->path)
+                                      : kw_system_config_path(system->path);
+
+    system->exists = status == KW_OK && kw_path_exists(system->path);
+    system->is_our_making = !system->exists;
+    if (!system->exists)
+        return status;
+    status = kw_edit_open(&system->edit, system->path);
+    return status == KW_OK ? strip_block(system) : status;
+}
+
+kw_status kw_system_parse(const kw_system *system, CONF **parsed)
+{
+    kw_status status =
+        kw_config_edit_parse(kw_buffer_span(&system->own), system->path, NULL, parsed);
+    const CONF *config = *parsed;
+
+    if (status == KW_OK)
+        status = kw_fips_refuse(config, system->path);
+    if (status == KW_OK && kw_config_provider_section(config) != NULL)
+        status = kw_fail(KW_ERROR_CONFIG,
+                         "%s already loads Keyward by lines of its own, in [%s]" KW_FIX
+                         "remove them, or leave it as it is",
+                         system->path, kw_config_provider_section(config));
+    return status;
+}
+
+kw_status kw_system_check_writable(const kw_system *system)
+{
+    const kw_output output = {.path = system->path};
+
+    if (!system->exists)
+        return kw_output_check(&output);
+    if (access(system->path, W_OK) != 0)
+        return kw_fail(KW_ERROR_FILE, "cannot write %s: %m" KW_FIX "run this command as root",
+                       system->path);
+    return KW_OK;
+}
+
+/* Parses `first`, and then `second` as if it were included at the end. */
+static kw_status parse_joined(const kw_system *system, const kw_buffer *first, kw_span second,
+                              OSSL_LIB_CTX *context, CONF **config)
+{
+    kw_buffer text = {0};
+
+    kw_buffer_append(&text, kw_buffer_span(first));
+    kw_buffer_append(&text, kw_span_of_text("\n\n"));
+    kw_buffer_append(&text, second);
+    kw_status status = kw_buffer_status(&text);
+    if (status == KW_OK)
+        status = kw_config_edit_parse(kw_buffer_span(&text), system->path, context, config);
+    kw_buffer_free(&text);
+    return status;
+}
+
+/* So that a line added to the end of the file lands in the section that it would have. */
+static void reopen_last_section(const CONF *probed, kw_buffer *text)
+{
+    STACK_OF(OPENSSL_CSTRING) *sections = NCONF_get_section_names(probed);
+
+    for (int i = 0; i < sk_OPENSSL_CSTRING_num(sections); i++) {
+        const char *name = sk_OPENSSL_CSTRING_value(sections, i);
+        if (kw_config_value(probed, name, PROBE) != NULL)
+            kw_buffer_format(text, "\n[%s]", name);
+    }
+    sk_OPENSSL_CSTRING_free(sections);
+}
+
+static kw_status draft(const kw_system *system, const char *settings, kw_buffer *text)
+{
+    CONF *own = NULL;
+
+    kw_status status = parse_joined(system, &system->own, kw_span_of_text(PROBE "=1"), NULL, &own);
+    if (status == KW_OK) {
+        kw_buffer_append(text, kw_buffer_span(&system->own));
+        kw_buffer_format(text,
+                         BEGIN ": `keyward enable` rewrites these lines, and `keyward "
+                               "disable` removes them.%s",
+                         system->is_our_making ? OUR_MAKING : "");
+        status = kw_config_text_activation(own, settings, text);
+        reopen_last_section(own, text);
+        kw_buffer_format(text, END "\n");
+    }
+    NCONF_free(own);
+    return status == KW_OK ? kw_buffer_status(text) : kw_fail_within(status, "%s", system->path);
+}
+
+static kw_status load(const kw_system *system, const kw_site *site, OSSL_LIB_CTX *context,
+                      const CONF *config)
+{
+    const char *module = kw_config_value(config, KW_SITE_SYSTEM_SECTION, "module");
+
+    ERR_clear_error();
+    if (CONF_modules_load(config, NULL, 0) <= 0)
+        return kw_fail_crypto(KW_ERROR_CONFIG, "OpenSSL would refuse %s, so it stays as it is",
+                              system->path);
+    if (!OSSL_PROVIDER_available(context, "keyward") ||
+        !OSSL_PROVIDER_available(context, "default"))
+        return kw_fail(KW_ERROR_CONFIG,
+                       "OpenSSL cannot load %s beside its default provider" KW_FIX
+                       "install Keyward again, or correct `module` and `activate` in %s",
+                       module != NULL ? module : "Keyward", site->system_settings);
+    return KW_OK;
+}
+
+static kw_status check_names(const kw_site *site, const CONF *config)
+{
+    STACK_OF(CONF_VALUE) *lines = NCONF_get_section(config, KW_SITE_SYSTEM_SECTION);
+    kw_status status = KW_OK;
+    kw_setting setting;
+
+    for (int i = 0; status == KW_OK && i < sk_CONF_VALUE_num(lines); i++) {
+        const char *name = sk_CONF_VALUE_value(lines, i)->name;
+        if (!kw_config_is_read_by_openssl(name))
+            status = kw_setting_named(name, KW_READER_PROVIDER, &setting);
+    }
+    return status == KW_OK ? KW_OK : kw_fail_within(status, "%s", site->system_settings);
+}
+
+kw_status kw_system_try(kw_system *system, const kw_site *site, kw_span settings)
+{
+    OSSL_LIB_CTX *context = OSSL_LIB_CTX_new();
+    kw_buffer trial = {0};
+    CONF *config = NULL;
+
+    kw_status status = context != NULL ? KW_OK : kw_fail_memory();
+    if (status == KW_OK)
+        status = draft(system, site->system_settings, &system->enabled);
+    /* The settings on the disk may be missing, or about to be replaced. */
+    if (status == KW_OK)
+        status = draft(system, "/dev/null", &trial);
+    if (status == KW_OK)
+        status = parse_joined(system, &trial, settings, context, &config);
+    if (status == KW_OK)
+        status = check_names(site, config);
+    if (status == KW_OK)
+        status = load(system, site, context, config);
+    CONF_modules_unload(0);
+    NCONF_free(config);
+    kw_buffer_free(&trial);
+    OSSL_LIB_CTX_free(context);
+    return status;
+}
+
+kw_status kw_system_enable(kw_system *system, const kw_site *site)
+{
+    const kw_output output = {.path = system->path, .mode = KW_MODE_PUBLIC};
+    const kw_span text = kw_buffer_span(&system->enabled);
+    kw_status status = KW_OK;
+
+    if (system->exists && kw_span_equal(text, kw_buffer_span(&system->edit.contents))) {
+        printf("Kept %s, which loads Keyward.\n", system->path);
+        return KW_OK;
+    }
+    if (!site->dry_run)
+        status =
+            system->exists ? kw_edit_commit(&system->edit, text) : kw_output_write(&output, text);
+    if (status == KW_OK)
+        kw_site_report(site, "Added Keyward to", "add Keyward to", system->path);
+    return status;
+}
+
+static kw_status restore(kw_system *system)
+{
+    if (!system->is_our_making || system->own.size > 0)
+        return kw_edit_commit(&system->edit, kw_buffer_span(&system->own));
+    if (unlink(system->edit.path) != 0)
+        return kw_fail(KW_ERROR_FILE, "cannot remove %s: %m", system->path);
+    return kw_path_sync_parent(system->edit.path);
+}
+
+kw_status kw_system_disable(kw_system *system, const kw_site *site)
+{
+    kw_status status = site->dry_run ? KW_OK : restore(system);
+
+    if (status == KW_OK)
+        kw_site_report(site, "Took Keyward out of", "take Keyward out of", system->path);
+    return status;
+}
+
+void kw_system_close(kw_system *system)
+{
+    if (system->exists)
+        kw_edit_close(&system->edit);
+    kw_buffer_free(&system->own);
+    kw_buffer_free(&system->enabled);
+}

@@ -1,0 +1,115 @@
+#include "site/units.h"
+
+#include "core/base/file.h"
+#include "core/base/user.h"
+#include "core/keyfile/kind.h"
+#include "files/path.h"
+#include "site/credential.h"
+#include "site/tool.h"
+
+#include <string.h>
+
+#define SOCKET "keyward-keyd.socket"
+#define SERVICE "keyward-keyd.service"
+#define DROP_IN_FOLDER "/etc/systemd/system/" SERVICE ".d"
+#define DROP_IN DROP_IN_FOLDER "/10-enable.conf"
+#define TPM_DEVICE "/dev/tpmrm0"
+
+#define systemctl(...) kw_tool_run(KW_WORDS("systemctl", __VA_ARGS__), (kw_span){0}, NULL)
+
+static bool systemd_is_running(void)
+{
+    return kw_path_exists("/run/systemd/system");
+}
+
+bool kw_units_serve(const kw_site *site)
+{
+    return site->is_hosts && site->keyd_user != NULL &&
+           strcmp(site->keyd_user, KW_HOST_USER) == 0 && systemd_is_running() &&
+           systemctl("cat", SERVICE) == KW_OK;
+}
+
+static bool holder_opens_tpm(const kw_site *site)
+{
+    const char *backend = site->force ? NULL : site->keyd.values[KW_SETTING_BACKEND];
+    const char *tcti = backend != NULL ? kw_settings_get(&site->keyd, KW_SETTING_TCTI) : site->tcti;
+
+    return kw_kind_of_backend(backend != NULL ? backend : site->backend)->takes_tss2 &&
+           strstr(tcti, TPM_DEVICE) != NULL;
+}
+
+static void render_drop_in(const kw_site *site, kw_buffer *text)
+{
+    bool has_credential = kw_credential_is_at(site->keyd_root) ||
+                          kw_credential_is_at(site->keyd.values[KW_SETTING_OLD_ROOT]);
+    bool opens_tpm = holder_opens_tpm(site);
+    gid_t group;
+
+    kw_buffer_format(text, "# Written by `keyward enable`, for what keyd.conf says.\n");
+    if (opens_tpm || (has_credential && kw_path_exists(TPM_DEVICE)))
+        kw_buffer_format(text, "\n[Unit]\n"
+                               "# DeviceAllow= denies a device that appears after the start.\n"
+                               "Wants=dev-tpmrm0.device\nAfter=dev-tpmrm0.device\n");
+    kw_buffer_format(text, "\n[Service]\n");
+    if (opens_tpm && kw_group_find("tss", &group) == KW_OK)
+        kw_buffer_format(text, "SupplementaryGroups=tss\n");
+    if (has_credential)
+        kw_buffer_format(text,
+                         "LoadCredentialEncrypted=" KW_CREDENTIAL_NAME ":" KW_CREDENTIAL_FILE "\n");
+}
+
+kw_status kw_units_write_drop_in(const kw_site *site)
+{
+    const kw_output output = {.path = DROP_IN, .mode = KW_MODE_PUBLIC, .replace = true};
+    kw_buffer text = {0};
+    kw_buffer existing = {0};
+
+    render_drop_in(site, &text);
+    kw_status status = kw_buffer_status(&text);
+    bool differs = kw_file_read(DROP_IN, &existing) != KW_OK ||
+                   !kw_span_equal(kw_buffer_span(&existing), kw_buffer_span(&text));
+    if (status == KW_OK && differs && !site->dry_run)
+        status = kw_path_make_folders(DROP_IN_FOLDER);
+    if (status == KW_OK && differs && !site->dry_run)
+        status = kw_output_write(&output, kw_buffer_span(&text));
+    if (status == KW_OK && differs)
+        kw_site_report(site, "Wrote", "write", DROP_IN);
+    kw_buffer_free(&text);
+    kw_buffer_free(&existing);
+    return status == KW_OK && !site->dry_run ? systemctl("daemon-reload") : status;
+}
+
+static kw_status start(bool afresh)
+{
+    /* Earlier failures count towards systemd's limit on starts. This fails if there were none. */
+    (void)systemctl("reset-failed", SOCKET, SERVICE);
+
+    kw_status status = systemctl("enable", "--quiet", "--now", SOCKET);
+    if (status == KW_OK)
+        status = systemctl(afresh ? "restart" : "reload-or-restart", SERVICE);
+    if (status != KW_OK)
+        return kw_fail(status, "keyd did not start or take its config" KW_FIX
+                               "see `journalctl -u keyward-keyd`");
+    return KW_OK;
+}
+
+kw_status kw_units_start(const kw_site *site, bool afresh)
+{
+    kw_status status = site->dry_run ? KW_OK : start(afresh);
+
+    if (status == KW_OK)
+        kw_site_report(site, "Turned on", "turn on", SOCKET " and " SERVICE);
+    return status;
+}
+
+kw_status kw_units_stop(const kw_site *site)
+{
+    if (!site->is_hosts || !systemd_is_running() || systemctl("cat", SERVICE) != KW_OK)
+        return KW_OK;
+
+    kw_status status =
+        site->dry_run ? KW_OK : systemctl("disable", "--quiet", "--now", SOCKET, SERVICE);
+    if (status == KW_OK)
+        kw_site_report(site, "Turned off", "turn off", SOCKET " and " SERVICE);
+    return status;
+}

@@ -1,0 +1,14 @@
+/* keyd under the packaged systemd units. */
+#pragma once
+
+#include "site/site.h"
+
+/* Whether systemd is running, and has the units, and they fit this site. */
+bool kw_units_serve(const kw_site *site);
+
+/* Gives the service what keyd's config needs: its credential, or the TPM. */
+kw_status kw_units_write_drop_in(const kw_site *site);
+
+/* Starts keyd now and at each boot. A running one reloads, or `afresh` restarts. */
+kw_status kw_units_start(const kw_site *site, bool afresh);
+kw_status kw_units_stop(const kw_site *site);
