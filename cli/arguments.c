@@ -97,9 +97,8 @@ static kw_status take_option(char **argv, int *index, kw_arguments *arguments)
     const char *name = options[option].name;
     const char *exception = options[option].has_value_in;
     arguments->given |= KW_OPTION_BIT(option);
-    if (options[option].form == FORM_FLAG &&
-        (exception == NULL || arguments->command == NULL ||
-         strcmp(exception, arguments->command) != 0))
+    if (options[option].form == FORM_FLAG && (exception == NULL || arguments->command == NULL ||
+                                              strcmp(exception, arguments->command) != 0))
         return value == NULL ? KW_OK : kw_fail(KW_ERROR_INVALID, "--%s takes no value", name);
 
     const char *next = argv[*index + 1];

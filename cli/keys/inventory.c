@@ -102,18 +102,24 @@ static kw_status describe(kw_found *found, kw_span block)
 {
     kw_key_spec spec;
     EVP_PKEY *key = NULL;
+    kw_status status;
 
     if (found->form == KW_BLOCK_ENCRYPTED)
         return KW_OK;
-    kw_status status = found->form == KW_BLOCK_SEALED
-                           ? kw_keyfile_from_contents(block, &found->file)
-                           : kw_input_parse_plain_key("it", block, &key);
-    if (status == KW_OK)
-        status = kw_key_spec_of(key != NULL ? key : found->file->public, &spec);
-    if (status == KW_OK) {
-        kw_key_spec_name(&spec, found->type);
-        status = key != NULL ? fingerprint(key, found->fingerprint)
-                             : kw_keyfile_fingerprint(found->file, found->fingerprint);
+    if (found->form == KW_BLOCK_SEALED) {
+        status = kw_keyfile_from_contents(block, &found->file);
+        if (status == KW_OK) {
+            kw_key_spec_name(&found->file->spec, found->type);
+            status = kw_keyfile_fingerprint(found->file, found->fingerprint);
+        }
+    } else {
+        status = kw_input_parse_plain_key("it", block, &key);
+        if (status == KW_OK)
+            status = kw_key_spec_of(key, &spec);
+        if (status == KW_OK) {
+            kw_key_spec_name(&spec, found->type);
+            status = fingerprint(key, found->fingerprint);
+        }
     }
     EVP_PKEY_free(key);
     if (status == KW_OK)

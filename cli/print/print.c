@@ -49,7 +49,7 @@ const char *kw_shown(const char *name)
             end += sprintf(end, "\\%03o", (unsigned char)*name);
         name += size > 0 ? size : 1;
     }
-    strcpy(end, "'");
+    memcpy(end, "'", sizeof("'"));
     return text;
 }
 
