@@ -9,7 +9,7 @@ if [[ ${1:-} == -h || ${1:-} == --help ]]; then
 fi
 [[ -z ${KEYWARD_BUILD:-} ]] || KEYWARD_BUILD=$(realpath -e "$KEYWARD_BUILD")
 
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/.." || exit
 source scripts/lib/common.sh
 source scripts/lib/packages/packages.sh
 install_missing "${BUILD_PACKAGES[@]}" openssl python3-pytest python3-cryptography "${packages[@]}"

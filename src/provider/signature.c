@@ -221,6 +221,16 @@ static int whole_verify(void *context, const uint8_t *signature, size_t size, co
         context, signature, size, input, input_size);
 }
 
+/* OpenSSL matches the other signatures to a key by their names. */
+static const char **ecdsa_key_types(void)
+{
+    static const char *types[] = {"EC", NULL};
+
+    return types;
+}
+
+#define ECDSA_KEY_TYPES                                                                            \
+    KW_DISPATCH(SIGNATURE_QUERY_KEY_TYPES, signature_query_key_types, ecdsa_key_types),
 #define MESSAGE_API_FUNCTIONS                                                                      \
     KW_DISPATCH(SIGNATURE_SIGN_INIT, signature_sign_init, sign_init),                              \
         KW_DISPATCH(SIGNATURE_SIGN_MESSAGE_INIT, signature_sign_message_init, whole_sign_init),    \
@@ -231,6 +241,7 @@ static int whole_verify(void *context, const uint8_t *signature, size_t size, co
         KW_DISPATCH(SIGNATURE_VERIFY, signature_verify, whole_verify),
 #else
 #define MESSAGE_API_FUNCTIONS
+#define ECDSA_KEY_TYPES
 #endif
 
 /* What can be set depends on the state of the context, if there is one. The lists are static. */
@@ -299,7 +310,7 @@ const OSSL_PARAM *kw_signature_list_params(kw_operation_context *self, const cha
         KW_DISPATCH_END,                                                                           \
     }
 
-SIGNATURE(ecdsa, "ECDSA", HASHED_FUNCTIONS);
+SIGNATURE(ecdsa, "ECDSA", ECDSA_KEY_TYPES HASHED_FUNCTIONS);
 SIGNATURE(rsa, "RSA", HASHED_FUNCTIONS, RECOVERY_FUNCTIONS);
 SIGNATURE(ed25519, "ED25519", WHOLE_MESSAGE_FUNCTIONS);
 SIGNATURE(dsa, "DSA", HASHED_FUNCTIONS);

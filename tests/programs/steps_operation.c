@@ -79,13 +79,13 @@ static bool digest_init(kw_session *session, char **words)
 }
 
 #if OPENSSL_VERSION_PREREQ(3, 4)
-/* named sign|verify ALGORITHM [hash]: fetched with no property query, for a message or its hash */
+/* named sign|verify ALGORITHM [hash [QUERY]]: fetched by name, for a message or its hash */
 static bool named(kw_session *session, char **words)
 {
     static int (*const inits[2][2])(EVP_PKEY_CTX *, EVP_SIGNATURE *, const OSSL_PARAM *) = {
         {EVP_PKEY_sign_message_init, EVP_PKEY_sign_init_ex2},
         {EVP_PKEY_verify_message_init, EVP_PKEY_verify_init_ex2}};
-    EVP_SIGNATURE *algorithm = EVP_SIGNATURE_fetch(NULL, words[1], NULL);
+    EVP_SIGNATURE *algorithm = EVP_SIGNATURE_fetch(NULL, words[1], words[3]);
     choose_action(session, words[0]);
     session->context = EVP_PKEY_CTX_new_from_pkey(NULL, session->key, NULL);
     bool done = algorithm != NULL && session->context != NULL &&

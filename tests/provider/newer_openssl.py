@@ -198,6 +198,17 @@ def test_a_signature_fetched_by_name_serves_sealed_and_ordinary_keys(ipc_site, k
             assert [output_of(verdict) for verdict in verdicts] and forged[-1].failed
 
 
+@pytest.mark.parametrize(("key_type", "name"), [("p256", "ECDSA"), ("rsa2048", "RSA")])
+def test_a_signature_fetched_from_keyward_signs_a_hash(ipc_site, key_type, name):
+    plain = ipc_site.ordinary_key(key_type)
+    sign = (
+        f"load pem {ipc_site.import_key(plain)}; named sign {name} hash provider=keyward; run *32"
+    )
+    with keyd_performs(ipc_site, sign=1):
+        signature = output_of(*ipc_site.operate([sign]))
+    output_of(*operate([f"load pem {plain}; init verify; check {signature.hex()} *32"]))
+
+
 def test_without_the_dispatch_property_a_fetched_signature_fails_with_a_reason(ipc_site):
     config = ipc_site.config
     config.write_text(config.read_text().replace("?keyward.dispatch=yes", "?fips=no"))
