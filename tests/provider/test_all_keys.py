@@ -152,11 +152,15 @@ def test_a_key_on_a_group_that_the_backend_lacks_derives_in_process_logged_once(
 def test_a_key_made_in_process_can_neither_sign_nor_be_written(site, group):
     uses = ["digest-init sign SHA256; run *3", "init sign; run *32"]
     uses += [f"write {form}" for form in ("pem", "der", "traditional", "pkcs8-der")]
-    uses += ["pkcs8", "number priv", "todata pair"]
+    uses += ["pkcs8", "number priv"]
     scripts = [f"with text group {group}; generate EC", *uses]
-    assert all(map(output_of, operate(scripts, site.config)[1:]))
-    made, *answers = operate(scripts, site.all_keys)
+    scripts += ["todata pair", "todata public"]
+    _, *answers, pair, public = operate(scripts, site.config)
+    assert all(map(output_of, answers))
+    assert output_of(pair) != output_of(public)
+    made, *answers, pair, public = operate(scripts, site.all_keys)
     output_of(made)
+    assert output_of(pair) == output_of(public)
     assert [use for use, answer in zip(uses, answers, strict=True) if not answer[-1].failed] == []
     assert group in errors_of(answers[0])
 
