@@ -32,13 +32,15 @@ static int64_t lead_over(const kw_message *message, int64_t now)
 
 void kw_requests_greet(kw_exchange *exchange)
 {
-    exchange->clock_lead = lead_over(&exchange->request, kw_clock_now());
+    exchange->idle_since = kw_clock_now();
+    exchange->clock_lead = lead_over(&exchange->request, exchange->idle_since);
     exchange->reply.takes_deadlines = exchange->request.sent_at != 0 && kw_queue_is_used();
 }
 
 /*
  * A request may have waited unread behind others of its connection. Another machine's clock drifts
- * from ours, so there it counts as just sent.
+ * from ours, so there it counts as just sent. So does one that follows a pause, and it sets the
+ * clocks anew: behind a forwarded socket, or after a suspension, a local client's can fall behind.
  */
 static int64_t time_sent(kw_exchange *self)
 {
@@ -47,9 +49,15 @@ static int64_t time_sent(kw_exchange *self)
 
     if (self->request.sent_at == 0 || self->peer->remote)
         return now;
-    if (lead < self->clock_lead)
+    if (lead < self->clock_lead ||
+        now - self->idle_since > at_most(self->request.timeout_ms, INT32_MAX) / 10)
         self->clock_lead = lead;
     return now - (lead - self->clock_lead);
+}
+
+static kw_status end_turn(kw_exchange *self, kw_status status)
+{
+    return kw_queue_is_used() ? kw_queue_leave(&self->turn, status) : status;
 }
 
 /* If it succeeds, follow with end_turn. */
@@ -62,12 +70,14 @@ static kw_status await_turn(kw_exchange *self, kw_work work)
                            .socket = self->socket,
                            .sent_at = time_sent(self),
                            .timeout_ms = at_most(self->request.timeout_ms, INT32_MAX)};
-    return kw_queue_enter(&self->turn);
-}
-
-static kw_status end_turn(kw_exchange *self, kw_status status)
-{
-    return kw_queue_is_used() ? kw_queue_leave(&self->turn, status) : status;
+    kw_status status = kw_queue_enter(&self->turn);
+    if (status != KW_OK)
+        return status;
+    /* A reload may have changed the rules meanwhile. */
+    status = kw_rules_check_peer(self->peer);
+    if (status == KW_OK && self->has_key)
+        status = kw_rules_check_key(&self->key);
+    return status == KW_OK ? KW_OK : end_turn(self, status);
 }
 
 static kw_status ping(kw_exchange *self)
@@ -344,8 +354,11 @@ kw_status kw_requests_handle(kw_exchange *exchange)
     if (is_paced)
         kw_account_begin_work(account);
     status = dispatch(exchange);
-    if (kw_queue_is_used() && kw_queue_is_empty())
-        kw_backend_rest(exchange->service->backend);
+    if (kw_queue_is_used()) {
+        if (kw_queue_is_empty())
+            kw_backend_rest(exchange->service->backend);
+        exchange->idle_since = kw_clock_now();
+    }
     if (is_paced)
         kw_account_end_work(account);
     kw_account_give(account, resource, 1);

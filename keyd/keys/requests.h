@@ -13,6 +13,7 @@ typedef struct kw_exchange {
     const kw_peer *peer;
     int socket;         /* the client's, for the queue to watch */
     int64_t clock_lead; /* the least by which our clock was ahead of a message's `sent_at` */
+    int64_t idle_since; /* when the request before this one was done with */
     kw_turn turn;
     kw_handles handles;
     kw_message request;

@@ -1,5 +1,6 @@
 """keyd's queue before a slow TPM. The TPM is held still while the line forms."""
 
+import time
 from contextlib import ExitStack
 
 import cbor2
@@ -7,12 +8,12 @@ import pytest
 from harness.conformance_keys import public_key_of
 from harness.conformance_script import Application, errors_of
 from harness.conformance_tasks import sign_task
-from harness.keyd_operator import configure, connect_as
+from harness.keyd_operator import configure, connect_as, fingerprint, reload
 from harness.product import wait_until
 from harness.site import Site
 from harness.tpm_site import load
 from harness.tpm_tools import code_of
-from harness.wire import LIMIT, TIMEOUT, Client, der_of
+from harness.wire import DENIED, LIMIT, TIMEOUT, Client, der_of
 from slow_tpm import CONTEXT_LOAD, SIGN, SlowTpm
 
 pytestmark = pytest.mark.threads
@@ -177,3 +178,34 @@ def test_a_deadline_counts_from_when_the_request_was_sent_by_the_clients_own_clo
     assert reply["status"] == LIMIT
     client.ok("sign", data=digest_of("fresh"), sent_at=now, **request)
     assert line.signed() == ["fresh"]
+
+
+def test_a_clock_that_fell_behind_while_its_client_was_quiet_makes_no_request_late(line):
+    now, timeout_ms = 10**12, 10_000
+    client = line.connect(sent_at=now)
+    time.sleep(timeout_ms / 10 / 1000 + 0.1)
+    request = {"handle": 1, "sent_at": now - HOUR_MS, "timeout_ms": timeout_ms}
+    for name in ("one", "two"):
+        client.ok("sign", data=digest_of(name), **request)
+    assert line.signed() == ["one", "two"]
+
+
+@pytest.mark.parametrize("setting", ["revoked", "allow"])
+def test_a_request_that_waits_is_held_to_the_rules_of_when_its_turn_comes(line, setting):
+    revoked = line.site.folder / "revoked"
+    revoked.write_text(fingerprint(line.site, line.key))
+    first, waiting = line.block(), line.join("waits")
+    reload(line.site, **{setting: revoked if setting == "revoked" else LIGHT})
+    line.tpm.release()
+    assert waiting.receive().get("status") == DENIED
+    line.finish(first)
+    assert line.signed() == ["first"]
+
+
+def test_the_refusal_of_a_key_that_nobody_has_open_does_not_wait_for_the_tpm(line):
+    other = line.site.genkey("p256", "other.pem")
+    line.await_stat("keys.cached", 0)
+    first = line.block()
+    reply = line.connect().call("load", handle=2, data=der_of(other), timeout_ms=1)
+    assert reply["status"] in (LIMIT, TIMEOUT)
+    line.finish(first)

@@ -217,6 +217,9 @@ void kw_tpm_rest(kw_tpm *tpm)
 
 void kw_tpm_discard(kw_tpm *tpm, kw_tpm_object *object)
 {
+    /* A refused load ends here, and must not wait for the TPM that it never reached. */
+    if (object->loaded_in == 0)
+        return;
     pthread_mutex_lock(&tpm->lock);
     /* Time has passed, so the handle needs checking. */
     tpm->link.attempt++;
