@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import boot_parts
 import bulk_parts
 import key_parts
 import overload
@@ -48,6 +49,8 @@ PARTS: dict[str, tuple[Callable[[Rig], Plan] | None, str]] = {
     "images": (bulk_parts.images, "Signed images"),
     "blocks_write": (bulk_parts.block_writes, "Protected writes"),
     "blocks_read": (bulk_parts.block_reads, "Protected reads"),
+    "boot": (boot_parts.hashing, "Verified boot on RISC-V"),
+    "boot_share": (boot_parts.share, "Verification's share of a boot"),
     GUEST: (None, "SMM, in the QEMU guest"),
 }
 ONLY_IN_FULL = (
@@ -57,6 +60,8 @@ ONLY_IN_FULL = (
     "images",
     "blocks_write",
     "blocks_read",
+    "boot",
+    "boot_share",
     GUEST,
 )
 GUEST_PARTS = (
@@ -100,8 +105,7 @@ def _machine() -> str:
 def _guest_tables(rig: Rig) -> list[Table]:
     """Runs this program again, in the guest, which writes into the current folder."""
     shares = ["--prefix", rig.prefix, "--share", REPOSITORY, "--share", rig.programs]
-    fixtures = REPOSITORY / "scripts/lib/fixtures"
-    python = ["env", f"PYTHONPATH={fixtures}", sys.executable, "-B", __file__]
+    python = ["env", f"PYTHONPATH={os.environ['PYTHONPATH']}", sys.executable, "-B", __file__]
     places = ["--prefix", rig.prefix, "--programs", rig.programs, "--out", "."]
     command = [REPOSITORY / "scripts/smm-vm", *shares, "--", *python, rig.size.name, *places]
     folder = rig.folder / GUEST

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import plot
+from boot_parts import ONE_PASS
 from bulk_parts import DGST, VERIFY
 from key_parts import ASYNC_IPC, BARE_TPM
 from overload import MODEL, ROUTES, WORKERS
@@ -61,6 +62,10 @@ TARGETS = [
     ),
     *(
         Target(f"`keyward-image verify`, {column}", 1.80, "images", VERIFY, column, DGST)
+        for column in ("97 MiB", "29 MiB")
+    ),
+    *(
+        Target(f"RISC-V boot on 2 harts, {column}", 1.85, "boot", "2 harts", column, ONE_PASS)
         for column in ("97 MiB", "29 MiB")
     ),
 ]

@@ -37,6 +37,8 @@ STUDIES = {
     "blocks against one pass:": [
         Comparison("97 MiB", "3.96 on four cores", "images", VERIFY, "97 MiB"),
         Comparison("29 MiB", "3.92 on four cores", "images", VERIFY, "29 MiB"),
+        Comparison("97 MiB, booting on 4 emulated harts", "3.96", "boot", "4 harts", "97 MiB"),
+        Comparison("29 MiB, booting on 4 emulated harts", "3.92", "boot", "4 harts", "29 MiB"),
     ],
     'Freeman and Miller, "An Experimental Analysis of Cryptographic Overhead in '
     'Performance-Critical Systems", for writing 64 KiB. They summed timings of RC5, MD4 and '

@@ -1,6 +1,6 @@
 #include "complain.h"
 #include "digest.h"
-#include "input.h"
+#include "manifest.h"
 #include "options.h"
 
 #include <inttypes.h>
@@ -16,9 +16,9 @@
 
 #define AS_JSON                                                                                    \
     "{\"version\": %u, \"length\": %" PRIu64 ", \"blocks\": %" PRIu64 ", \"block_size\": %" PRIu32 \
-    ", \"hash\": \"%s\", \"signature\": \"%s\", \"signature_size\": %u, \"key_hash\": \"%s\"}\n"
+    ", \"hash\": \"%s\", \"signature\": \"%s\", \"signature_size\": %u, \"key_hash\": \"%s\""
 
-static void print(const kw_image_header *header, bool json)
+static void print(const kw_image_header *header, const kw_manifest *manifest, bool json)
 {
     static const char *const schemes[KW_IMAGE_LAST_SCHEME + 1] = {
         [KW_IMAGE_ED25519] = "ed25519", [KW_IMAGE_ECDSA] = "ecdsa", [KW_IMAGE_RSA] = "rsa"};
@@ -29,6 +29,9 @@ static void print(const kw_image_header *header, bool json)
     printf(json ? AS_JSON : AS_TEXT, header->version, header->length, kw_image_block_count(header),
            header->block_size, kw_digest_name(header->hash), schemes[header->scheme],
            header->signature_size, key_hash);
+    kw_manifest_print(manifest, json);
+    if (json)
+        puts("}");
 }
 
 bool kw_inspect(const kw_options *options)
@@ -36,12 +39,14 @@ bool kw_inspect(const kw_options *options)
     uint8_t prefix[KW_IMAGE_PREFIX_SIZE];
     kw_image_header header;
     kw_input input;
+    kw_manifest manifest;
     bool done = kw_input_open(&input, options->in) && kw_input_read_prefix(&input, prefix) &&
                 kw_accept(kw_image_header_read(prefix, input.size, &header), input.path, &header,
-                          input.size);
+                          input.size) &&
+                kw_manifest_read(&input, &manifest) && kw_manifest_accept(&manifest, input.path);
 
     if (done)
-        print(&header, options->json);
+        print(&header, &manifest, options->json);
     kw_input_close(&input);
     return done;
 }

@@ -3,6 +3,7 @@ image_parts = static_library(
   'complain.c',
   'digest.c',
   'key.c',
+  'portable/bundle.c',
   'portable/format.c',
   'portable/tree.c',
   'portable/verifier.c',
@@ -13,9 +14,11 @@ image_parts = static_library(
 
 executable(
   'keyward-image',
+  'bundle.c',
   'input.c',
   'inspect.c',
   'main.c',
+  'manifest.c',
   'options.c',
   'output.c',
   'pass.c',

@@ -1,7 +1,8 @@
+#include "sign.h"
+
 #include "complain.h"
 #include "digest.h"
 #include "key.h"
-#include "options.h"
 #include "pass.h"
 #include "signature.h"
 
@@ -52,23 +53,34 @@ static bool write_image(const kw_options *options, const kw_image_key *key, cons
     return kw_image_output_write(output, 0, prefix, sizeof(prefix));
 }
 
-bool kw_sign(const kw_options *options)
+bool kw_sign_check_input(const kw_options *options, const char *option, const kw_input *input)
+{
+    return !kw_names_file(options->key, &input->facts) ||
+           kw_complain("--%s is the key itself, which the image would then give away", option);
+}
+
+bool kw_sign_input(const kw_options *options, const kw_input *input)
 {
     kw_image_key key = {0};
-    kw_input input;
     kw_image_output output = KW_NO_OUTPUT;
-    bool done = kw_input_open(&input, options->in) &&
-                (!kw_names_file(options->key, &input.facts) ||
-                 kw_complain("--in is the key itself, which the image would then give away")) &&
-                kw_image_output_open(&output, options->out, KW_IMAGE_PREFIX_SIZE + input.size,
-                                     &input, options->key) &&
+    bool done = kw_image_output_open(&output, options->out, KW_IMAGE_PREFIX_SIZE + input->size,
+                                     input, options->key) &&
                 kw_image_key_load_private(&key, options->key) &&
-                write_image(options, &key, &input, &output) && kw_image_output_publish(&output);
+                write_image(options, &key, input, &output) && kw_image_output_publish(&output);
 
     if (done)
-        printf("Wrote %s: %" PRIu64 " bytes of payload, signed.\n", options->out, input.size);
+        printf("Wrote %s: %" PRIu64 " bytes of payload, signed.\n", options->out, input->size);
     kw_image_output_close(&output);
-    kw_input_close(&input);
     kw_image_key_free(&key);
+    return done;
+}
+
+bool kw_sign(const kw_options *options)
+{
+    kw_input input;
+    bool done = kw_input_open(&input, options->in) && kw_sign_check_input(options, "in", &input) &&
+                kw_sign_input(options, &input);
+
+    kw_input_close(&input);
     return done;
 }

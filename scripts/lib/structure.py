@@ -33,6 +33,7 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "cli/": PROGRAM,
     "apps/image/portable/": (),
     "apps/image/": (),
+    "apps/boot/": ("apps/image/portable/",),
 }
 
 READER_OF_REASONS = "src/protocol/message.c"

@@ -20,7 +20,7 @@ def signer(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("", "sign, verify or inspect"),
+        ("", "sign, verify, inspect or bundle"),
         ("sign --in a --out b", "needs --key"),
         ("verify --pubkey k", "needs --in"),
         ("verify --pubkey k --in a --hash sha256", "verify has no --hash"),

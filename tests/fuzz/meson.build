@@ -1,5 +1,7 @@
 # With -Dfuzzers=true these are libFuzzer programs. Otherwise they are only compiled.
+bundle_sources = files('../../apps/image/portable/bundle.c', '../../apps/image/portable/format.c')
 fuzz_targets = {
+  'bundle': [files('bundle.c') + bundle_sources + boot_layout, boot_headers],
   'config': [files('config.c'), backends_dep],
   'keyfile': [files('keyfile.c'), backends_dep],
   'replies': [files('replies.c'), backends_dep],

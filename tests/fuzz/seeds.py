@@ -43,7 +43,9 @@ SHARED = [{"op": "load", "data": DERS[1], "handle": handle, "again": 1} for hand
 STARTS = [{"op": "load", "data": der} for der in DERS]
 STARTS += [{"op": "generate", "type": name, "policy": POLICY} for name in ("p256", "x25519")]
 STARTS += [{"op": "import", "data": bytes.fromhex("302e020100300506032b657004220420") + bytes(32)}]
+BUNDLE = (FIXTURES.parent / "bundle-1/ed25519.bundle").read_bytes()[4096:]
 SEEDS = {
+    "bundle": [len(BUNDLE).to_bytes(8, "little") + BUNDLE],
     "config": [
         b"\xef\xbb\xbf[default]\r\nroot = '/a b' # c\r\nold_root = ${root}.old\r\n",
         b"allow = a, \\\n b\nallow = $allow, c\n# d \\\nrevoked = e\n",

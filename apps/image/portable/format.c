@@ -45,7 +45,7 @@ void kw_image_put_number(uint8_t *place, size_t size, uint64_t number)
         place[i] = (uint8_t)number;
 }
 
-static uint64_t get_number(const uint8_t *place, size_t size)
+uint64_t kw_image_get_number(const uint8_t *place, size_t size)
 {
     uint64_t number = 0;
 
@@ -100,12 +100,12 @@ kw_image_verdict kw_image_header_read(const uint8_t *prefix, uint64_t file_size,
         return KW_IMAGE_NOT_AN_IMAGE;
     if (file_size < KW_IMAGE_PREFIX_SIZE)
         return KW_IMAGE_CUT_SHORT;
-    header->version = (uint16_t)get_number(prefix + AT_VERSION, 2);
-    header->hash = (kw_image_hash_id)get_number(prefix + AT_HASH, 2);
-    header->scheme = (kw_image_scheme)get_number(prefix + AT_SCHEME, 2);
-    header->signature_size = (uint16_t)get_number(prefix + AT_SIGNATURE_SIZE, 2);
-    header->length = get_number(prefix + AT_LENGTH, 8);
-    header->block_size = (uint32_t)get_number(prefix + AT_BLOCK_SIZE, 4);
+    header->version = (uint16_t)kw_image_get_number(prefix + AT_VERSION, 2);
+    header->hash = (kw_image_hash_id)kw_image_get_number(prefix + AT_HASH, 2);
+    header->scheme = (kw_image_scheme)kw_image_get_number(prefix + AT_SCHEME, 2);
+    header->signature_size = (uint16_t)kw_image_get_number(prefix + AT_SIGNATURE_SIZE, 2);
+    header->length = kw_image_get_number(prefix + AT_LENGTH, 8);
+    header->block_size = (uint32_t)kw_image_get_number(prefix + AT_BLOCK_SIZE, 4);
     __builtin_memcpy(header->key_hash, prefix + AT_KEY_HASH, sizeof(header->key_hash));
 
     kw_image_verdict verdict = check_fields(prefix, header);
@@ -119,6 +119,6 @@ uint64_t kw_image_size_within(const uint8_t *prefix, uint64_t capacity)
 {
     if (capacity < KW_IMAGE_PREFIX_SIZE)
         return capacity;
-    uint64_t length = get_number(prefix + AT_LENGTH, 8);
+    uint64_t length = kw_image_get_number(prefix + AT_LENGTH, 8);
     return length < capacity - KW_IMAGE_PREFIX_SIZE ? KW_IMAGE_PREFIX_SIZE + length : capacity;
 }

@@ -68,6 +68,7 @@ uint64_t kw_image_block_count(const kw_image_header *header);
 uint32_t kw_image_block_length(const kw_image_header *header, uint64_t index);
 
 void kw_image_put_number(uint8_t *place, size_t size, uint64_t number);
+uint64_t kw_image_get_number(const uint8_t *place, size_t size);
 
 void kw_image_header_write(const kw_image_header *header, uint8_t bytes[KW_IMAGE_HEADER_SIZE]);
 

@@ -14,13 +14,19 @@ static bool hash_two(const kw_image_hash *hash, kw_image_hash_id id, const uint8
            hash->update(hash->state, second, second_size) && hash->finish(hash->state, digest);
 }
 
-bool kw_image_hash_block(const kw_image_hash *hash, kw_image_hash_id id, uint64_t index,
-                         const uint8_t *block, size_t size, uint8_t *digest)
+bool kw_image_begin_block(const kw_image_hash *hash, kw_image_hash_id id, uint64_t index)
 {
     uint8_t label[1 + sizeof(index)] = {TAG_BLOCK};
 
     kw_image_put_number(label + 1, sizeof(index), index);
-    return hash_two(hash, id, label, sizeof(label), block, size, digest);
+    return hash->begin(hash->state, id) && hash->update(hash->state, label, sizeof(label));
+}
+
+bool kw_image_hash_block(const kw_image_hash *hash, kw_image_hash_id id, uint64_t index,
+                         const uint8_t *block, size_t size, uint8_t *digest)
+{
+    return kw_image_begin_block(hash, id, index) && hash->update(hash->state, block, size) &&
+           hash->finish(hash->state, digest);
 }
 
 bool kw_image_hash_key(const kw_image_hash *hash, kw_image_hash_id id, const uint8_t *key,

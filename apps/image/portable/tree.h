@@ -12,6 +12,8 @@ typedef struct kw_image_hash {
     bool (*finish)(void *state, uint8_t *digest);
 } kw_image_hash;
 
+/* For a block that is in pieces: give them to the hash's `update`, and then call its `finish`. */
+bool kw_image_begin_block(const kw_image_hash *hash, kw_image_hash_id id, uint64_t index);
 bool kw_image_hash_block(const kw_image_hash *hash, kw_image_hash_id id, uint64_t index,
                          const uint8_t *block, size_t size, uint8_t *digest);
 

@@ -21,6 +21,10 @@ declare -rA SIGN_OF=(
     [python3-pytest]="module pytest" [python3-pytest-xdist]="module xdist"
     [python3-cbor2]="module cbor2" [python3-cryptography]="module cryptography"
     [python3-venv]="module ensurepip" [libbearssl-dev]="header bearssl.h"
+    [libfdt-dev]="header libfdt.h" [nettle-dev]="library nettle" [device-tree-compiler]="program dtc"
+    [gcc-riscv64-linux-gnu]="program riscv64-linux-gnu-gcc"
+    [qemu-system-misc]="program qemu-system-riscv64" [opensbi]=unknown [u-boot-qemu]=unknown
+    [libc6-dev-riscv64-cross]=unknown [debian-archive-keyring]=unknown
     [tpm2-openssl]=unknown [libtss2-tcti-tabrmd0]=unknown [libclang-rt-dev]=unknown
 )
 
