@@ -28,6 +28,7 @@ _keyward() {
     --type) words='p256 p384 p521 rsa2048 rsa3072 rsa4096 ed25519 x25519 mldsa44 mldsa65 mldsa87' ;;
     --role) words='recovery keyd inproc' ;;
     --usage) words='sign decrypt derive' ;;
+    --service) words=$(systemctl list-units --type service --plain --no-legend 2>/dev/null | cut -d' ' -f1) ;;
     --allow | --keyd-user | --user | --users) words=$(compgen -u) ;;
     *)
         if [[ $current == -* ]]; then

@@ -57,17 +57,16 @@ static void check_chain(kw_doctor *doctor, const char *path, kw_span text)
     ERR_clear_error();
 
     if (count == 0) {
-        kw_found_fault(&doctor->findings, "%s holds no certificate, or a damaged one", path);
+        kw_found_fault("%s holds no certificate, or a damaged one", path);
         kw_found_fix("use the key's certificate, in PEM or DER");
     } else if (key == NULL) {
-        kw_found_note("the certificate in %s was not checked, for want of a key", path);
+        kw_found_unchecked("the certificate in %s was not checked, for want of a key", path);
     } else if (!matched) {
-        kw_found_fault(&doctor->findings, "the certificate in %s does not match the key", path);
+        kw_found_fault("the certificate in %s does not match the key", path);
         kw_found_fix("use this key's certificate, or request one with `openssl req -new -key %s`",
                      doctor->key_path);
     } else if (count > 1) {
-        kw_found_fault(&doctor->findings, "the first certificate in %s does not match the key",
-                       path);
+        kw_found_fault("the first certificate in %s does not match the key", path);
         kw_found_fix("move certificate number %zu, which does, to the top", count);
     } else {
         kw_found_ok("the certificate in %s matches the key", path);
@@ -87,6 +86,6 @@ void kw_doctor_check_certificates(kw_doctor *doctor, const char *certificate_pat
     if (kw_file_read(certificate_path, &contents) == KW_OK)
         check_chain(doctor, certificate_path, kw_buffer_span(&contents));
     else
-        kw_found_failure(&doctor->findings, "name the certificate, as a user who may read it");
+        kw_found_failure("name the certificate, as a user who may read it");
     kw_buffer_free(&contents);
 }

@@ -4,8 +4,9 @@
 #include "core/config/config.h"
 #include "core/config/layout.h"
 #include "files/path.h"
+#include "site/fips.h"
+#include "site/query.h"
 
-#include <ctype.h>
 #include <openssl/core_names.h>
 #include <openssl/err.h>
 #include <openssl/provider.h>
@@ -28,46 +29,40 @@ static void check_settings(kw_doctor *doctor, const CONF *config, const char *se
         if (kw_config_is_read_by_openssl(line->name))
             continue;
         if (kw_setting_named(line->name, KW_READER_PROVIDER, &setting) != KW_OK) {
-            kw_found_fault(&doctor->findings, "unknown setting '%s' in [%s]", line->name, section);
+            kw_found_fault("unknown setting '%s' in [%s]", line->name, section);
             kw_found_fix("correct or remove it; %s", kw_error_last()->fix);
         } else if (kw_settings_set(&doctor->settings, setting, line->value) != KW_OK) {
-            kw_found_failure(&doctor->findings, "try again");
+            kw_found_failure("try again");
         }
     }
     const char *backend = kw_settings_get(&doctor->settings, KW_SETTING_BACKEND);
     if (kw_backend_check_name(backend) == KW_OK)
         doctor->backend = backend;
     else
-        kw_found_failure(&doctor->findings, "correct `backend`");
+        kw_found_failure("correct `backend`");
 }
 
-/* Spaces, quotes and case do not matter in a query; see property(7). */
 static bool has_clause(const char *query, const char *clause)
 {
-    const char *wanted = clause;
+    char plain[KW_CLAUSE_SIZE];
 
-    for (;; query++) {
-        if (*query == ',' || *query == '\0') {
-            bool matched = wanted != NULL && *wanted == '\0';
-            if (matched || *query == '\0')
-                return matched;
-            wanted = clause;
-        } else if (wanted != NULL && strchr(" \t\"'", *query) == NULL) {
-            wanted = tolower((unsigned char)*query) == *wanted ? wanted + 1 : NULL;
-        }
+    while (kw_query_next(&query, NULL, plain)) {
+        if (strcmp(plain, clause) == 0)
+            return true;
     }
+    return false;
 }
 
 /* OpenSSL 3.0 cannot tell a context's query, and without one its choices are arbitrary. */
-static void check_query(kw_doctor *doctor, const CONF *config)
+static void check_query(const CONF *config)
 {
     const char *init = kw_config_value(config, "default", "openssl_conf");
     const char *section = kw_config_value(config, init, "alg_section");
     const char *query = kw_config_value(config, section, "default_properties");
 
     if (query == NULL || *query == '\0') {
-        kw_found_fault(&doctor->findings, "the property query is missing, so OpenSSL may send "
-                                          "ordinary keys and TLS key exchange to the backend");
+        kw_found_fault("the property query is missing, so OpenSSL may send "
+                       "ordinary keys and TLS key exchange to the backend");
     } else if (has_clause(query, KEY_FILES_QUERY) || has_clause(query, "?provider=default")) {
         kw_found_ok("only Keyward key files reach the backend");
         return;
@@ -75,8 +70,7 @@ static void check_query(kw_doctor *doctor, const CONF *config)
         kw_found_ok("all keys reach the backend");
         return;
     } else {
-        kw_found_fault(&doctor->findings,
-                       "the property query \"%s\" has neither " KEY_FILES_QUERY
+        kw_found_fault("the property query \"%s\" has neither " KEY_FILES_QUERY
                        " nor " ALL_KEYS_QUERY ", with the question mark",
                        query);
     }
@@ -102,25 +96,24 @@ static int note_keyward(OSSL_PROVIDER *provider, void *found)
     return 1;
 }
 
-static void explain_absence(kw_doctor *doctor, const CONF *config, const char *section)
+static void explain_absence(const CONF *config, const char *section)
 {
     const char *module = kw_config_value(config, section, "module");
     const char *activate = kw_config_value(config, section, "activate");
     kw_layout layout;
 
     if (activate == NULL || strchr("1yYtT", activate[0]) == NULL) {
-        kw_found_fault(&doctor->findings, "the provider is not loaded: it is not activated");
+        kw_found_fault("the provider is not loaded: it is not activated");
         kw_found_fix("set `activate = 1` in [%s]", section);
         return;
     }
     if (module == NULL)
-        kw_found_fault(&doctor->findings, "the provider is not loaded: `module` is not set, and "
-                                          "OpenSSL's own folder has none that loads");
+        kw_found_fault("the provider is not loaded: `module` is not set, and "
+                       "OpenSSL's own folder has none that loads");
     else if (module[0] == '/' && access(module, R_OK) != 0)
-        kw_found_fault(&doctor->findings, "the provider is not loaded: cannot read %s: %m", module);
+        kw_found_fault("the provider is not loaded: cannot read %s: %m", module);
     else
-        kw_found_fault(&doctor->findings, "the provider is not loaded: OpenSSL cannot load %s",
-                       module);
+        kw_found_fault("the provider is not loaded: OpenSSL cannot load %s", module);
     if (kw_layout_find(&layout) == KW_OK && access(layout.module, R_OK) == 0 &&
         (module == NULL || strcmp(module, layout.module) != 0))
         kw_found_fix("set `module = %s` in [%s]", layout.module, section);
@@ -133,7 +126,7 @@ static void report_refusal(kw_doctor *doctor)
     const char *detail = "";
     const char *reason = ERR_reason_error_string(ERR_peek_error_data(&detail, NULL));
 
-    kw_found_fault(&doctor->findings, "OpenSSL stops reading the config at an error: %s (%s)",
+    kw_found_fault("OpenSSL stops reading the config at an error: %s (%s)",
                    reason != NULL ? reason : "no reason given", detail);
     kw_found_fix("correct that part of %s", doctor->config_path);
 }
@@ -155,10 +148,10 @@ static void check_providers(kw_doctor *doctor, const CONF *config, const char *s
     if (has_keyward)
         kw_found_ok("OpenSSL loads the provider");
     else
-        explain_absence(doctor, config, section);
+        explain_absence(config, section);
     if (!OSSL_PROVIDER_available(doctor->application, "default")) {
-        kw_found_fault(&doctor->findings, "the `default` provider is not activated, so "
-                                          "applications have no ciphers or digests");
+        kw_found_fault("the `default` provider is not activated, so "
+                       "applications have no ciphers or digests");
         kw_found_fix("set `default = default_sect` in [%s], and `activate = 1` in [default_sect]",
                      kw_config_value(config, init, "providers"));
     }
@@ -167,11 +160,12 @@ static void check_providers(kw_doctor *doctor, const CONF *config, const char *s
 
 static void report_no_section(kw_doctor *doctor, const CONF *config)
 {
-    kw_found_fault(&doctor->findings, "the provider is not loaded: %s %s", doctor->config_path,
+    kw_found_fault("the provider is not loaded: %s %s", doctor->config_path,
                    kw_config_value(config, "default", "backend") != NULL
                        ? "is a config for keyd, not for applications"
                        : "does not list it among its providers");
-    kw_found_fix("set OPENSSL_CONF to the openssl.cnf that `keyward init DIR` writes, here and in "
+    kw_found_fix("run `keyward enable`, or set OPENSSL_CONF to the openssl.cnf that `keyward init "
+                 "DIR` writes, here and in "
                  "the application's environment");
 }
 
@@ -192,22 +186,26 @@ void kw_doctor_check_config(kw_doctor *doctor)
     CONF *config = NULL;
 
     if (kw_config_parse(doctor->config_path, &config) != KW_OK) {
-        kw_found_failure(&doctor->findings, "correct the file, or set OPENSSL_CONF to the "
-                                            "openssl.cnf that `keyward init DIR` writes");
+        kw_found_failure("correct the file, or set OPENSSL_CONF to the "
+                         "openssl.cnf that `keyward init DIR` writes");
         return;
     }
+    if (kw_fips_refuse(config, doctor->config_path) != KW_OK)
+        kw_found_failure("use Keyward only where FIPS is not required");
+
     const char *section = kw_config_provider_section(config);
     if (section == NULL) {
         report_no_section(doctor, config);
     } else {
         kw_found_ok("%s configures Keyward in [%s]", doctor->config_path, section);
-        note_environment(doctor);
+        if (doctor->service == NULL)
+            note_environment(doctor);
         check_providers(doctor, config, section);
-        check_query(doctor, config);
+        check_query(config);
         check_settings(doctor, config, section);
     }
     NCONF_free(config);
-    if (doctor->findings.faults > 0) {
+    if (kw_findings_faults() > 0) {
         OSSL_LIB_CTX_free(doctor->application);
         doctor->application = NULL;
     }

@@ -1,22 +1,39 @@
-/* The lines of `keyward doctor`'s report, on standard output. */
+/* `keyward doctor`'s report, on standard output. A forked child may add to it. */
 #pragma once
 
 #include "core/base/status.h"
 
-typedef struct kw_findings {
-    unsigned faults;
-} kw_findings;
+#include <stdbool.h>
 
-void kw_found(const char *label, const char *format, ...) KW_PRINTF(2);
+typedef enum kw_finding {
+    KW_FINDING_OK,
+    KW_FINDING_NOTE,
+    KW_FINDING_UNCHECKED,
+    KW_FINDING_FAULT,
+    KW_FINDING_FIX,
+} kw_finding;
 
-#define kw_found_ok(...) kw_found("ok     ", __VA_ARGS__)
+/* Lines are printed as they come, and JSON at the end. */
+kw_status kw_findings_begin(bool json);
+/* Fails if there was a fault. */
+kw_status kw_findings_end(void);
 
-/* Something that is no fault in itself, or a check that could not be made. */
-#define kw_found_note(...) kw_found("note   ", __VA_ARGS__)
+unsigned kw_findings_faults(void);
+
+/* Leaves the thread's error alone. */
+void kw_found(kw_finding kind, const char *format, ...) KW_PRINTF(2);
+
+#define kw_found_ok(...) kw_found(KW_FINDING_OK, __VA_ARGS__)
+
+/* Something that is no fault in itself. */
+#define kw_found_note(...) kw_found(KW_FINDING_NOTE, __VA_ARGS__)
+
+/* A check that could not be made, and why. */
+#define kw_found_unchecked(...) kw_found(KW_FINDING_UNCHECKED, __VA_ARGS__)
 
 /* Follow each fault with its fix. */
-#define kw_found_fault(findings, ...) ((findings)->faults++, kw_found("FAULT  ", __VA_ARGS__))
-#define kw_found_fix(...) kw_found("       fix: ", __VA_ARGS__)
+#define kw_found_fault(...) kw_found(KW_FINDING_FAULT, __VA_ARGS__)
+#define kw_found_fix(...) kw_found(KW_FINDING_FIX, __VA_ARGS__)
 
 /* The thread's latest failure as a fault. Its fix is the error's own, else `fix`. */
-void kw_found_failure(kw_findings *findings, const char *fix);
+void kw_found_failure(const char *fix);

@@ -30,13 +30,16 @@ static void check_keyd_config(kw_doctor *doctor)
     char path[PATH_MAX];
 
     kw_status status = read_keyd_config(doctor->config_path, path, &settings);
+    /* The system's config is in a folder of its own. */
+    if (status == KW_ERROR_FILE)
+        status = read_keyd_config(ours, path, &settings);
     if (status == KW_OK &&
         kw_backend_check_for_keyd(kw_settings_get(&settings, KW_SETTING_BACKEND), &kind) != KW_OK)
         status = kw_fail_within(KW_ERROR_CONFIG, "%s", path);
 
     const char *theirs = kw_settings_get(&settings, KW_SETTING_SOCKET);
     if (status == KW_ERROR_CONFIG)
-        kw_found_failure(&doctor->findings, "correct keyd's config");
+        kw_found_failure("correct keyd's config");
     else if (status == KW_OK && doctor->reached.backend == NULL && strcmp(ours, theirs) != 0)
         kw_found_note("%s has another socket: %s", path, theirs);
     kw_settings_free(&settings);
@@ -47,16 +50,19 @@ void kw_doctor_check_holder(kw_doctor *doctor)
     char text[KW_HOLDER_TEXT_SIZE];
 
     if (doctor->backend == NULL) {
-        kw_found_note("the holder was not checked, for want of a backend");
+        kw_found_unchecked("the holder was not checked, for want of a backend");
         return;
     }
     if (kw_holder_open_backend(doctor->backend, &doctor->settings, &doctor->reached) == KW_OK)
         kw_found_ok("backend %s reaches %s", doctor->backend,
                     kw_holder_text(&doctor->reached.holder, text));
     else
-        kw_found_failure(&doctor->findings, "start the holder, or correct the backend's settings");
-    if (kw_route_of(doctor->backend) == KW_ROUTE_KEYD)
-        check_keyd_config(doctor);
+        kw_found_failure("start the holder, or correct the backend's settings");
+    if (kw_route_of(doctor->backend) != KW_ROUTE_KEYD)
+        return;
+    check_keyd_config(doctor);
+    if (doctor->reached.backend != NULL)
+        kw_doctor_check_abstract_socket(doctor);
 }
 
 static void add_path(kw_buffer *paths, const char *path)

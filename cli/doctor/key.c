@@ -33,8 +33,8 @@ static void check_loading(kw_doctor *doctor)
     } else {
         kw_error_set("OpenSSL cannot load %s, although its slot works", doctor->key_path);
         kw_error_append_crypto();
-        kw_found_failure(&doctor->findings, "save it with LF or CRLF line ends, and with nothing "
-                                            "before -----BEGIN or -----END on their lines");
+        kw_found_failure("save it with LF or CRLF line ends, and with nothing "
+                         "before -----BEGIN or -----END on their lines");
     }
     EVP_PKEY_free(key);
     BIO_free(input);
@@ -47,10 +47,10 @@ static void check_slot(kw_doctor *doctor)
     const kw_slot *slot;
 
     if (doctor->reached.backend == NULL) {
-        kw_found_note("its slots were not checked, for want of a holder");
+        kw_found_unchecked("its slots were not checked, for want of a holder");
     } else if (kw_keyfile_find_slot(doctor->file, &doctor->reached.holder, &slot) != KW_OK) {
-        kw_found_fault(&doctor->findings, "%s has no slot for this backend's holder, %s",
-                       doctor->key_path, kw_holder_text(&doctor->reached.holder, text));
+        kw_found_fault("%s has no slot for this backend's holder, %s", doctor->key_path,
+                       kw_holder_text(&doctor->reached.holder, text));
         kw_found_fix("run `keyward reseal %s --root ROOT --add %s` with a root that opens it, or "
                      "configure one of its holders",
                      doctor->key_path, doctor->backend);
@@ -58,8 +58,8 @@ static void check_slot(kw_doctor *doctor)
             kw_found_note("it is sealed to %s",
                           kw_holder_text(&doctor->file->slots[i].holder, text));
     } else if (kw_prove_slot(&doctor->reached, doctor->file) != KW_OK) {
-        kw_found_failure(&doctor->findings, "restore the key file from a backup, or repair the "
-                                            "slot with `keyward reseal FILE --add BACKEND`");
+        kw_found_failure("restore the key file from a backup, or repair the "
+                         "slot with `keyward reseal FILE --add BACKEND`");
     } else {
         kw_found_ok("the holder opens its slot and uses the key");
         doctor->slot_works = true;
@@ -69,30 +69,38 @@ static void check_slot(kw_doctor *doctor)
 static void report_ordinary(kw_doctor *doctor)
 {
     if (doctor->file != NULL) {
-        kw_found_fault(&doctor->findings, "%s also holds an ordinary key, which nothing protects",
-                       doctor->key_path);
+        kw_found_fault("%s also holds an ordinary key, which nothing protects", doctor->key_path);
         kw_found_fix("move that block to a file of its own, and delete it only once you know that "
                      "a sealed copy of that same key works");
         return;
     }
-    kw_found_fault(&doctor->findings,
-                   "%s is an ordinary key, which the application reads into its own memory",
+    kw_found_fault("%s is an ordinary key, which the application reads into its own memory",
                    doctor->key_path);
-    kw_found_fix("run `keyward import %s --out NEW`, point the application at NEW, add a recovery "
-                 "slot, and then delete the original",
-                 doctor->key_path);
+    kw_found_fix("run `keyward protect %s`, or `keyward import %s --out NEW` to keep the original, "
+                 "and restart the application",
+                 doctor->key_path, doctor->key_path);
 }
 
-void kw_doctor_check_key(kw_doctor *doctor)
+void kw_doctor_forget_key(kw_doctor *doctor)
 {
-    const char *path = doctor->key_path;
+    EVP_PKEY_free(doctor->ordinary);
+    kw_keyfile_free(doctor->file);
+    kw_buffer_free(&doctor->contents);
+    doctor->ordinary = NULL;
+    doctor->file = NULL;
+    doctor->slot_works = false;
+}
+
+void kw_doctor_check_key(kw_doctor *doctor, const char *path)
+{
     char name[KW_KEY_SPEC_NAME_SIZE];
 
+    doctor->key_path = path;
     if (path == NULL)
         return;
     if (kw_file_read(path, &doctor->contents) != KW_OK) {
         kw_buffer_free(&doctor->contents);
-        kw_found_failure(&doctor->findings, "name the key file, as a user who may read it");
+        kw_found_failure("name the key file, as a user who may read it");
         return;
     }
     kw_span contents = kw_buffer_span(&doctor->contents);
@@ -102,8 +110,7 @@ void kw_doctor_check_key(kw_doctor *doctor)
     if (is_ordinary)
         report_ordinary(doctor);
     else if (status != KW_OK)
-        kw_found_failure(&doctor->findings,
-                         "name a file that `keyward genkey` or `keyward import` wrote");
+        kw_found_failure("name a file that `keyward genkey` or `keyward import` wrote");
     if (status != KW_OK)
         return;
     kw_found_ok("%s is a Keyward key of type %s", path,

@@ -7,20 +7,23 @@
 #include "core/base/user.h"
 #include "core/keyfile/root.h"
 #include "keys/proof.h"
+#include "protocol/address.h"
 
 #include <errno.h>
 #include <grp.h>
 #include <pwd.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define LARGEST_EXIT_STATUS 255U
-
 typedef struct worker {
     kw_doctor *doctor;
-    bool named; /* by --user; otherwise it is the caller */
+    bool named;                /* by --user or --service; otherwise it is the caller */
+    const kw_process *process; /* whose place we take, or NULL */
+    bool in_chroot;
+    bool in_own_network;
     uid_t user;
     char name[KW_USER_TEXT_SIZE];
     kw_buffer roots; /* found by the caller, since a user may read what it cannot list */
@@ -64,8 +67,7 @@ static void report_root(const worker *self, const char *path, const kw_holder *h
             kw_found_note("%s opens the key for whoever can read it, such as root", path);
         return;
     }
-    kw_found_fault(&doctor->findings,
-                   "user %s can read the root %s%s, which opens %s with no holder", self->name,
+    kw_found_fault("user %s can read the root %s%s, which opens %s with no holder", self->name,
                    path, is_public ? " (its mode lets everyone)" : "",
                    doctor->file != NULL ? "the key" : "keyd's keys");
     if (is_keyds || doctor->file == NULL)
@@ -78,7 +80,7 @@ static void report_root(const worker *self, const char *path, const kw_holder *h
 
 static void check_roots(const worker *self)
 {
-    unsigned before = self->doctor->findings.faults;
+    unsigned before = kw_findings_faults();
     kw_holder holder;
 
     for (size_t at = 0; at < self->roots.size; at += PATH_MAX) {
@@ -86,8 +88,53 @@ static void check_roots(const worker *self)
         if (opens_a_slot(self->doctor, path, &holder))
             report_root(self, path, &holder);
     }
-    if (self->named && self->doctor->findings.faults == before)
+    if (self->named && kw_findings_faults() == before)
         kw_found_ok("found no root that opens the key and that user %s can read", self->name);
+}
+
+static void fix_by_abstract_socket(const kw_doctor *doctor)
+{
+    bool is_on = strcmp(kw_settings_get(&doctor->settings, KW_SETTING_ABSTRACT_SOCKET), "on") == 0;
+
+    kw_found_fix("%sput a file named " KW_ABSTRACT_SOCKET_FILE
+                 " beside keyd's config, and restart keyd%s",
+                 is_on ? "" : "set `abstract_socket = on` in the provider's section, ",
+                 is_on ? "" : " and the service");
+}
+
+/* We reached keyd a moment ago, so the cause is the place that the process is in. */
+static void explain_unreachable(const worker *self, const char *socket)
+{
+    kw_found_fault("%s, as user %s, cannot reach keyd: %s hides %s%s", self->process->name,
+                   self->name, self->in_chroot ? "its chroot" : "its sandbox", socket,
+                   self->in_own_network ? ", and its own network hides the abstract socket" : "");
+    if (self->in_own_network)
+        kw_found_fix("let it see that path, as with BindPaths=, or give up its PrivateNetwork=");
+    else
+        fix_by_abstract_socket(self->doctor);
+}
+
+/* NULL unless a process reaches the holder by a Unix socket. */
+static const char *socket_of(const worker *self)
+{
+    const char *socket = kw_settings_get(&self->doctor->settings, KW_SETTING_SOCKET);
+
+    return self->process != NULL && kw_route_of(self->doctor->backend) == KW_ROUTE_KEYD &&
+                   kw_address_remote(socket) == NULL
+               ? socket
+               : NULL;
+}
+
+static void check_for_hard_link(const worker *self, const char *socket)
+{
+    struct stat info;
+
+    if (socket == NULL || !self->in_chroot || self->doctor->abstract_works ||
+        stat(socket, &info) != 0 || info.st_nlink == 1)
+        return;
+    kw_found_fault("%s reaches keyd by a hard link in its chroot, which dies when keyd restarts",
+                   self->process->name);
+    fix_by_abstract_socket(self->doctor);
 }
 
 static void check_holder(const worker *self)
@@ -96,18 +143,24 @@ static void check_holder(const worker *self)
     kw_holder holder;
 
     if (doctor->reached.backend == NULL) {
-        kw_found_note("user %s's access was not checked, for want of a holder", self->name);
+        kw_found_unchecked("user %s's access was not checked, for want of a holder", self->name);
         return;
     }
     kw_status status = doctor->slot_works ? kw_prove_slot(&doctor->reached, doctor->file)
                                           : kw_backend_describe(doctor->reached.backend, &holder);
     if (status == KW_OK) {
-        kw_found_ok("user %s %s", self->name,
-                    doctor->slot_works ? "can use the key" : "reaches the holder");
+        kw_found_ok("user %s %s%s", self->name,
+                    doctor->slot_works ? "can use the key" : "reaches the holder",
+                    self->in_chroot ? " from its chroot" : "");
+        check_for_hard_link(self, socket_of(self));
+        return;
+    }
+    if (status == KW_ERROR_UNAVAILABLE && socket_of(self) != NULL) {
+        explain_unreachable(self, socket_of(self));
         return;
     }
     kw_error_prefix("as user %s", self->name);
-    kw_found_failure(&doctor->findings, "give that user access to the holder");
+    kw_found_failure("give that user access to the holder");
 }
 
 static void note_if_unreadable(const worker *self, const char *path)
@@ -121,14 +174,16 @@ static void check_as_worker(const worker *self)
 {
     const kw_doctor *doctor = self->doctor;
 
-    if (self->named) {
+    if (self->named && self->process == NULL) {
         note_if_unreadable(self, doctor->config_path);
         note_if_unreadable(self, doctor->key_path);
     }
     if (is_isolating(doctor)) {
         if (self->named)
             check_holder(self);
-        check_roots(self);
+        /* A master that stays root is not the one that meets the network. */
+        if (self->process == NULL || self->user != 0)
+            check_roots(self);
     } else if (doctor->backend != NULL) {
         if (self->named)
             note_if_unreadable(self, kw_settings_get(&doctor->settings, KW_SETTING_ROOT));
@@ -150,30 +205,40 @@ static kw_status become(const worker *self)
     return KW_OK;
 }
 
-/* The child's exit status is its number of faults. */
 static kw_status check_in_child(const worker *self)
 {
-    kw_findings *findings = &self->doctor->findings;
     int outcome = 0;
 
     fflush(stdout);
     pid_t child = fork();
     if (child == 0) {
-        findings->faults = 0;
-        if (become(self) == KW_OK)
+        if ((self->process != NULL ? kw_process_imitate(self->process) : become(self)) == KW_OK)
             check_as_worker(self);
         else
-            kw_found_failure(findings, "run this command as root");
-        _exit(
-            (int)(findings->faults < LARGEST_EXIT_STATUS ? findings->faults : LARGEST_EXIT_STATUS));
+            kw_found_failure("run this command as root");
+        _exit(0);
     }
     if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &outcome, 0)) < 0)
         return kw_fail(KW_ERROR_INTERNAL, "cannot run the checks as user %s: %m", self->name);
     if (!WIFEXITED(outcome))
         return kw_fail(KW_ERROR_INTERNAL, "the checks as user %s ended with signal %d", self->name,
                        WTERMSIG(outcome));
-    findings->faults += (unsigned)WEXITSTATUS(outcome);
     return KW_OK;
+}
+
+static void check(worker *self)
+{
+    kw_doctor *doctor = self->doctor;
+
+    kw_user_name(self->user, self->name);
+    kw_status status = is_isolating(doctor) ? kw_doctor_find_roots(doctor, &self->roots) : KW_OK;
+    if (status == KW_OK && self->user == geteuid() && self->process == NULL)
+        check_as_worker(self);
+    else if (status == KW_OK)
+        status = check_in_child(self);
+    if (status != KW_OK)
+        kw_found_failure("try again");
+    kw_buffer_free(&self->roots);
 }
 
 void kw_doctor_check_user(kw_doctor *doctor, const char *user)
@@ -181,18 +246,25 @@ void kw_doctor_check_user(kw_doctor *doctor, const char *user)
     worker self = {.doctor = doctor, .named = user != NULL, .user = geteuid()};
 
     if (user != NULL && kw_user_find(user, &self.user) != KW_OK) {
-        kw_found_failure(&doctor->findings, "give --user the user that the application runs as");
+        kw_found_failure("give --user the user that the application runs as");
         return;
     }
-    kw_user_name(self.user, self.name);
-    kw_status status = is_isolating(doctor) ? kw_doctor_find_roots(doctor, &self.roots) : KW_OK;
-    if (status == KW_OK && self.user == geteuid())
-        check_as_worker(&self);
-    else if (status == KW_OK)
-        status = check_in_child(&self);
-    if (status != KW_OK)
-        kw_found_failure(&doctor->findings, "try again");
+    check(&self);
     if (user == NULL && self.user == 0 && is_isolating(doctor))
-        kw_found_note("checked as root; add --user with the user of the application's workers");
-    kw_buffer_free(&self.roots);
+        kw_found_unchecked("checked as root; add --user with the user of the application's "
+                           "workers, or --service, which also finds their chroots");
+}
+
+void kw_doctor_check_process(kw_doctor *doctor, const kw_process *process)
+{
+    check(&(worker){.doctor = doctor,
+                    .named = true,
+                    .process = process,
+                    .in_chroot = kw_process_has_own_root(process),
+                    .in_own_network = kw_process_has_own_network(process),
+                    .user = process->user});
+    if (process->has_own_users)
+        kw_found_unchecked("whether %s knows keyd's user was not checked, since it has a user "
+                           "namespace of its own",
+                           process->name);
 }

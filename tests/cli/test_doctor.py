@@ -63,6 +63,7 @@ CONFIG_FAULTS = {
     "backend": ("backend = inproc", "backend = inprok", "'inprok'", "inproc, ipc"),
     "no backend": ("backend = inproc", "", "no backend", "set `backend`"),
     "no root": (r"inproc\.root", "absent.root", "absent.root", "`root` setting"),
+    "fips": (r"(?m)^default_properties", r"fips_mode = yes\n\g<0>", "FIPS", "fix: "),
     "syntax": (r"\[keyward_sect\]", "[keyward_sect", "cannot parse line", "correct the file"),
 }
 

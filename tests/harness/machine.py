@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import tempfile
 from contextlib import ExitStack
@@ -124,11 +125,18 @@ class Machine:
                 return child
         return None
 
-    def sh(self, script, status=0):
+    def sh(self, script, status=0, timeout=120):
         """Runs as root in /root, stops at the first failure, and gives standard output."""
         enter = ["nsenter", "--target", self.init, "--all"]
         shell = ["env", "-u", "OPENSSL_CONF", "-C", "/root", "HOME=/root", "bash", "-e"]
-        return run(*enter, *shell, "-o", "pipefail", "-c", script, status=status, umask=0o22).stdout
+        options = {"status": status, "timeout": timeout, "umask": 0o22}
+        return run(*enter, *shell, "-o", "pipefail", "-c", script, **options).stdout
+
+    def copy_in(self, files, folder):
+        inside = Path(f"/proc/{self.init}/root{folder}")
+        inside.mkdir()
+        for file in files:
+            shutil.copy(file, inside)
 
     def install(self):
         self.sh("dpkg --install /keyward.deb")
