@@ -1,5 +1,8 @@
 #include "sandbox/confine.h"
 
+#include "reporting/journal.h"
+#include "sandbox/privilege.h"
+
 #include "core/base/bytes.h"
 #include "core/base/user.h"
 #include "core/keyfile/kind.h"
@@ -20,13 +23,25 @@
     (CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID |  \
      CLONE_NEWNET)
 
+#ifdef __s390__
+#define CLONE_FLAGS_ARGUMENT 1
+#else
+#define CLONE_FLAGS_ARGUMENT 0
+#endif
+
+/* The lists are tested on x86-64. The other two have the same calls under the same names. */
+#if defined(__LP64__) && (defined(__x86_64__) || defined(__aarch64__) || defined(__riscv))
+#define IS_ON_BY_DEFAULT true
+#else
+#define IS_ON_BY_DEFAULT false
+#endif
+
 /* clang-format off */
 static const char *const for_serving[] = {
     /* Clients. */
-    "accept4", "recvfrom", "sendto", "getsockopt", "setsockopt", "shutdown", "poll", "ppoll",
-    /* The root, the config, the logs, and the socket's name at exit. */
+    "recvfrom", "sendto", "getsockopt", "setsockopt", "shutdown", "poll", "ppoll",
+    /* The root, the config, and the logs. */
     "read", "write", "writev", "close", "lseek", "fstat", "newfstatat", "statx", "fcntl",
-    "unlink", "unlinkat",
     /* Users and groups, syslog and systemd, which may be behind Unix sockets. */
     "connect", "sendmsg", "recvmsg", "getdents64", "epoll_create1", "epoll_ctl", "epoll_wait",
     "epoll_pwait", "timerfd_create", "timerfd_settime",
@@ -40,9 +55,20 @@ static const char *const for_serving[] = {
     NULL,
 };
 
+/* A private keyd has no listener, and no socket's name to remove at exit. */
+static const char *const for_listening[] = {"accept4", "unlink", "unlinkat", NULL};
+
+/* What 32-bit and older ABIs call some of the above. */
+static const char *const other_names[] = {
+    "recv", "send", "_llseek", "fstat64", "fstatat64", "fcntl64", "sigreturn", "getuid32",
+    "geteuid32", "getgid32", "getegid32", "futex_time64", "ppoll_time64", "clock_gettime64",
+    "clock_nanosleep_time64", "timerfd_settime64",
+    NULL,
+};
+
 /* For a holder that loads libraries late, GLib among them. */
 static const char *const for_libraries[] = {
-    "mmap", "mprotect", "pread64", "access", "faccessat", "faccessat2", "readlink", "readlinkat",
+    "mmap", "mmap2", "mprotect", "pread64", "access", "faccessat", "faccessat2", "readlink", "readlinkat",
     "getcwd", "eventfd2", "getsockname", "getpeername", "prctl", "sched_getattr", "sched_setattr",
     "getresuid", "getresgid",
     NULL,
@@ -69,8 +95,8 @@ static void add(filter *self, uint32_t action, const char *call, const struct sc
 {
     int number = seccomp_syscall_resolve_name(call);
 
-    /* Not every processor has every call. */
-    if (number >= 0 && self->error == 0)
+    /* Other negative numbers stand for socketcall's parts, and calls that this processor lacks. */
+    if (number != __NR_SCMP_ERROR && self->error == 0)
         self->error = -seccomp_rule_add_array(self->rules, action, number, test != NULL, test);
 }
 
@@ -114,11 +140,15 @@ static void allow_holder(filter *self, const kw_settings *settings)
 static void build(filter *self, const kw_settings *settings)
 {
     allow_all(self, for_serving);
+    allow_all(self, other_names);
+    if (!settings->for_one_process)
+        allow_all(self, for_listening);
     allow_if(self, "mmap", 2, PROT_EXEC, 0);
+    allow_if(self, "mmap2", 2, PROT_EXEC, 0);
     allow_if(self, "mprotect", 2, PROT_EXEC, 0);
     allow_if(self, "socket", 0, UINT32_MAX, AF_UNIX);
     allow_if(self, "openat", 2, OPEN_FLAGS, O_RDONLY);
-    allow_if(self, "clone", 0, CLONE_THREAD | NAMESPACES, CLONE_THREAD);
+    allow_if(self, "clone", CLONE_FLAGS_ARGUMENT, CLONE_THREAD | NAMESPACES, CLONE_THREAD);
     /* Its flags are beyond a filter's sight. This answer makes the C library use clone. */
     add(self, SCMP_ACT_ERRNO(ENOSYS), "clone3", NULL);
     if (logs_to_file(settings))
@@ -146,18 +176,37 @@ kw_status kw_confine_check(const kw_settings *settings)
     return KW_OK;
 }
 
+static bool wants_filter(const kw_settings *settings)
+{
+    const char *choice = settings->values[KW_SETTING_SECCOMP];
+    const kw_kind *kind = kw_kind_of_backend(kw_settings_get(settings, KW_SETTING_BACKEND));
+
+    if (choice != NULL)
+        return strcmp(choice, "on") == 0;
+    if (!IS_ON_BY_DEFAULT)
+        kw_journal_say("warning: no seccomp filter, since it is untested on this processor; "
+                       "`seccomp = on` tries it");
+    return IS_ON_BY_DEFAULT &&
+           (!settings->for_one_process || kind->bears_filter == NULL ||
+            kind->bears_filter(kw_settings_get_named(settings, kind->located_by)));
+}
+
 kw_status kw_confine(const kw_settings *settings)
 {
-    const char *choice = kw_settings_get(settings, KW_SETTING_SECCOMP);
     kw_status status = kw_confine_check(settings);
+    bool filters = status == KW_OK && wants_filter(settings);
 
-    if (status != KW_OK)
+    /* Without a filter, a private keyd's holder may run a program that needs its privileges. */
+    if (status != KW_OK || (settings->for_one_process && !filters))
         return status;
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
         return kw_fail(KW_ERROR_INTERNAL, "cannot give up new privileges: %m");
-    if (strcmp(choice, "off") == 0)
+    if (!filters)
         return KW_OK;
     load_what_libc_would_later();
+    status = settings->for_one_process ? kw_privilege_shed(settings) : KW_OK;
+    if (status != KW_OK)
+        return status;
 
     filter self = {.rules = seccomp_init(SCMP_ACT_ERRNO(EPERM))};
     if (self.rules == NULL)

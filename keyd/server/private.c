@@ -1,5 +1,6 @@
 #include "server/private.h"
 
+#include "sandbox/confine.h"
 #include "server/session.h"
 
 #include "protocol/door.h"
@@ -7,7 +8,6 @@
 #include <openssl/crypto.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -98,10 +98,6 @@ static void receive_client(int socket)
     refuse(socket, status);
 }
 
-/*
- * Beyond a session's system calls, a filter must allow this: clone, poll, recvmsg, sendto,
- * getsockopt, shutdown, close, futex and clock_nanosleep.
- */
 static void serve_all(bool has_door)
 {
     struct pollfd first = {.fd = STDIN_FILENO, .events = POLLRDHUP};
@@ -147,11 +143,12 @@ kw_status kw_private_run(char **words)
     /* A session of our own also keeps Ctrl-C from stopping us with a key loaded. */
     if (daemon(1, 1) != 0)
         return kw_fail(KW_ERROR_INTERNAL, "cannot detach: %m");
-    signal(SIGPIPE, SIG_IGN);
 
     kw_status status = read_settings(words, &settings);
     if (status == KW_OK)
         status = kw_service_open(&settings, &service);
+    if (status == KW_OK)
+        status = kw_confine(&settings);
     if (status != KW_OK)
         refuse(STDIN_FILENO, status);
     /* If another keyd came first, our client finds it when we hang up. */

@@ -41,6 +41,8 @@ def test_a_client_that_stalls_in_a_message_or_a_reply_is_dropped_and_an_idle_one
     with ExitStack() as stack:
         idle, writer, reader = (stack.enter_context(wire.Client(ipc_site.socket)) for _ in range(3))
         writer.socket.sendall(struct.pack(">I", 100) + b"part")
+        in_header = stack.enter_context(wire.Client(ipc_site.socket))
+        in_header.socket.sendall(b"\0")
         reader.ok("generate", handle=1, type="ed25519")
         request = wire.frame(cbor2.dumps({"op": "seal", "handle": 1}))
         # Until keyd reads no more, since its replies have nowhere to go.
@@ -49,6 +51,7 @@ def test_a_client_that_stalls_in_a_message_or_a_reply_is_dropped_and_an_idle_one
 
         wait_for_hang_up(writer)
         assert "the rest of a message never came" in writer.receive()["reason"]
+        wait_for_hang_up(in_header)
         wait_for_hang_up(reader)
         assert_served(idle)
 

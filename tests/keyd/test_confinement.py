@@ -1,9 +1,15 @@
 """What the kernel says of a running keyd, and what keyd can still do under its filter."""
 
+import os
 import re
+import socket
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+import cbor2
 import pytest
+from harness.conformance_script import Application
 from harness.keyd_operator import (
     check_serves,
     configure,
@@ -14,11 +20,13 @@ from harness.keyd_operator import (
     reload,
     start_with,
 )
-from harness.product import KEYD, run
+from harness.product import KEYD, environment, require, run, wait_until
 from harness.site import Site
 from harness.tpm_site import check_signs
-from harness.wire import Client
+from harness.wire import Client, frame
 
+# CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH.
+FILE_CAPABILITIES = 0b110
 # Each is harmless where it is let through.
 CALLS = {
     "program": 'execl("/", "/", NULL)',
@@ -33,11 +41,14 @@ CALLS = {
     "append": 'open("/dev/null", O_WRONLY | O_CREAT | O_APPEND, 0600)',
     "read": 'open("/dev/null", O_RDONLY)',
     "remove": 'unlink("")',
+    "accept": "syscall(SYS_accept4, -1, NULL, NULL, 0)",
+    "change user": "syscall(SYS_setresuid, -1, -1, -1)",
+    "signal": "syscall(SYS_kill, getpid(), 0)",
     "unix socket": "socket(AF_UNIX, SOCK_STREAM, 0)",
     "connect": "connect(-1, NULL, 0)",
 }
-ALWAYS_ALLOWED = {"read", "remove", "unix socket", "connect"}
-# A library that makes those calls inside keyd when it accepts a client.
+ALWAYS_ALLOWED = {"read", "remove", "accept", "unix socket", "connect"}
+# A library that makes those calls inside keyd when it answers a client.
 PROBE = r"""
 #include <errno.h>
 #include <fcntl.h>
@@ -59,10 +70,10 @@ static int fork_and_leave(void)
     return child;
 }
 
-int accept4(int listener, struct sockaddr *address, socklen_t *size, int flags)
+ssize_t send(int client, const void *bytes, size_t size, int flags)
 {
     CALLS
-    return syscall(SYS_accept4, listener, address, size, flags);
+    return sendto(client, bytes, size, flags, NULL, 0);
 }
 """
 
@@ -80,6 +91,28 @@ def added_filters(task):
     """A container may have put filters on all of us."""
     inherited = status_of(Path("/proc/self"))["Seccomp_filters"]
     return int(status_of(task)["Seccomp_filters"]) - int(inherited)
+
+
+def private_keyds(site):
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if f"tcti={site.tpm.tcti}\0".encode() in (process / "cmdline").read_bytes():
+                found.append(process)
+    return found
+
+
+def build_probe(site):
+    probe = site.folder / "probe.so"
+    tries = "".join(f'TRY("{name}", {call})' for name, call in CALLS.items())
+    run("cc", "-shared", "-fPIC", "-o", probe, "-xc", "-", input=PROBE.replace("CALLS", tries))
+    return str(probe)
+
+
+def allowed_in(output):
+    verdicts = re.findall(r"(?m)^(allowed|refused): (.*)", output)
+    assert [name for _, name in verdicts] == list(CALLS)
+    return {name for verdict, name in verdicts if verdict == "allowed"}
 
 
 def locked_kib(site):
@@ -117,18 +150,57 @@ def test_every_thread_is_filtered_unless_seccomp_is_off(site, pairing, seccomp, 
     ids=["plain", "audit", "log", "tpm", "off"],
 )
 def test_the_filter_refuses_what_keyd_does_not_need(site, settings, also_allowed):
-    probe = site.folder / "probe.so"
-    tries = "".join(f'TRY("{name}", {call})' for name, call in CALLS.items())
-    run("cc", "-shared", "-fPIC", "-o", probe, "-xc", "-", input=PROBE.replace("CALLS", tries))
     if "backend" in settings:
         site.tpm.start()
     configure(site, **settings)
-    start_with(site, LD_PRELOAD=str(probe))
+    start_with(site, LD_PRELOAD=build_probe(site))
     with Client(site.socket):
-        verdicts = re.findall(r"(?m)^(allowed|refused): (.*)", site.keyd.output())
-    assert [name for _, name in verdicts] == list(CALLS)
-    allowed = {name for verdict, name in verdicts if verdict == "allowed"}
-    assert allowed == ALWAYS_ALLOWED | also_allowed
+        assert allowed_in(site.keyd.output()) == ALWAYS_ALLOWED | also_allowed
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    ("setting", "allowed"),
+    [
+        ("timeout_ms=5000", {"read", "unix socket", "connect", "write", "map code", "make code"}),
+        ("seccomp=off", set(CALLS)),
+        ("tcti=cmd:false", set(CALLS)),
+    ],
+    ids=["plain", "off", "cmd"],
+)
+def test_the_filter_of_a_private_keyd_refuses_more(site, setting, allowed):
+    ours, theirs = socket.socketpair()
+    command = [KEYD, "--private", "backend=tpm", f"tcti={site.tpm.tcti}", setting]
+    with ours, theirs, site.keyd.log.open("w") as log:
+        variables = environment(KEYD, LD_PRELOAD=build_probe(site))
+        subprocess.run(command, env=variables, stdin=theirs, stderr=log, check=True, timeout=60)
+        ours.settimeout(60)
+        ours.sendall(frame(cbor2.dumps({"op": "hello", "version": 1, "oldest_version": 1})))
+        assert cbor2.loads(ours.recv(4096)[4:])["op"] == "ok"
+        assert allowed_in(site.keyd.output()) == allowed
+
+
+@pytest.mark.parametrize(
+    ("owner", "group", "mode", "user", "user_group"),
+    [(0, 8, 0o660, 65534, 8), (8, 0, 0o600, 8, 65534), (0, 0, 0o600, 0, 0)],
+    ids=["by group", "by owner", "root alone"],
+)
+def test_a_private_keyd_keeps_only_what_its_tpm_needs(site, owner, group, mode, user, user_group):
+    require(os.geteuid() == 0, "only root has privileges to give up")
+    site.switch("tpm")
+    key = make_key(site)
+    os.chown(site.tpm.socket, owner, group)
+    site.tpm.socket.chmod(mode)
+    with Application(site.config) as application:
+        application.do(f"load pem {key}; become nobody; digest-init sign SHA256; run 00")
+        # The one that made the key may still be leaving, and did not have this mode to go by.
+        [keyd] = wait_until(lambda: len(found := private_keyds(site)) == 1 and found, "one is left")
+        threads = list((keyd / "task").iterdir())
+        assert len(threads) >= 2 and {added_filters(thread) for thread in threads} == {1}
+        for state in map(status_of, threads):
+            assert state["Uid"].split() == ["0", str(user), "0", str(user)]
+            assert state["Gid"].split()[1] == str(user_group)
+            assert int(state["CapPrm"], 16) & ~(0 if user else FILE_CAPABILITIES) == 0
 
 
 def test_a_mistyped_seccomp_setting_stops_keyd(site):

@@ -2,7 +2,9 @@
 #include "unit.h"
 
 #include "backends/backend.h"
+#include "core/crypto/encoding.h"
 
+#include <openssl/rsa.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -61,7 +63,25 @@ START_TEST(ed25519_signs_one_message_even_if_it_changes_meanwhile)
 }
 END_TEST
 
+START_TEST(a_full_locked_heap_is_not_a_bad_key)
+{
+    EVP_PKEY *key = EVP_RSA_gen(2048);
+    kw_buffer der = {0};
+
+    assert_ok(kw_crypto_encode_private(key, &der));
+    EVP_PKEY_free(key);
+    ck_assert_int_ne(CRYPTO_secure_malloc_init(1 << 16, 32), 0);
+    while (OPENSSL_secure_malloc(32) != NULL)
+        continue;
+    assert_fails(kw_crypto_decode_private(kw_buffer_span(&der), &key), KW_ERROR_INTERNAL,
+                 "out of memory");
+    assert_fails(kw_crypto_decode_private(BYTES("junk"), &key), KW_ERROR_INVALID, "PKCS#8");
+    kw_buffer_free(&der);
+}
+END_TEST
+
 void add_inproc_tests(TCase *tests)
 {
     tcase_add_test(tests, ed25519_signs_one_message_even_if_it_changes_meanwhile);
+    tcase_add_test(tests, a_full_locked_heap_is_not_a_bad_key);
 }

@@ -1,5 +1,6 @@
 #include "core/base/status.h"
 
+#include <errno.h>
 #include <openssl/asn1.h>
 #include <openssl/crypto.h>
 #include <openssl/err.h>
@@ -147,4 +148,27 @@ void kw_error_name_backend(const char *name)
 {
     kw_error_set("%s" KW_FIX "%s", render(false), error.fix);
     ADD(error.backend, name);
+}
+
+unsigned long kw_error_watch_memory(void)
+{
+    errno = 0;
+    return ERR_peek_error();
+}
+
+static bool is_lack_of_memory(unsigned long code)
+{
+    return ERR_GET_REASON(code) == ERR_R_MALLOC_FAILURE ||
+           (ERR_GET_LIB(code) == ERR_LIB_CRYPTO &&
+            ERR_GET_REASON(code) == CRYPTO_R_SECURE_MALLOC_FAILURE);
+}
+
+/* The queue can be searched only by emptying it, which must spare an application's own errors. */
+bool kw_error_lacked_memory(unsigned long watch)
+{
+    bool lacked = errno == ENOMEM;
+
+    while (watch == 0 && ERR_peek_error() != 0)
+        lacked |= is_lack_of_memory(ERR_get_error());
+    return lacked;
 }

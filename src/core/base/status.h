@@ -1,6 +1,8 @@
 /* The one result type, and the message that goes with a failure. */
 #pragma once
 
+#include <stdbool.h>
+
 /* The numbers are part of the keyd protocol: add new ones, and never reuse one. */
 typedef enum [[nodiscard]] kw_status{
     KW_OK = 0,
@@ -48,6 +50,10 @@ typedef struct kw_error {
 
 /* Passes a failure on with "CONTEXT: " before its message. */
 #define kw_fail_within(status, ...) (kw_error_prefix(__VA_ARGS__), (kw_status)(status))
+
+/* Brackets a call to libcrypto, to tell a failed allocation from bad input. */
+unsigned long kw_error_watch_memory(void);
+bool kw_error_lacked_memory(unsigned long watch);
 
 /* A word such as "denied", which metrics and the audit log promise to keep. */
 const char *kw_status_name(kw_status status);

@@ -32,7 +32,7 @@ static const struct {
     [KW_SETTING_REVOKED] = {"revoked", KW_READER_KEYD | KW_READER_RELOAD, NULL},
     [KW_SETTING_AUDIT] = {"audit", KW_READER_KEYD, NULL},
     [KW_SETTING_METRICS] = {"metrics", KW_READER_KEYD, NULL},
-    [KW_SETTING_SECCOMP] = {"seccomp", KW_READER_KEYD, "on"},
+    [KW_SETTING_SECCOMP] = {"seccomp", ALL, "on"},
     [KW_SETTING_MAX_CONNECTIONS] = {"max_connections", KW_READER_KEYD, "2048"},
     [KW_SETTING_MAX_KEYS] = {"max_keys", KW_READER_KEYD, "200000"},
     [KW_SETTING_MAX_REQUESTS] = {"max_requests", KW_READER_KEYD, "1024"},

@@ -128,12 +128,15 @@ kw_status kw_crypto_decode_private(kw_span der, EVP_PKEY **key)
 {
     const uint8_t *cursor = der.data;
     PKCS8_PRIV_KEY_INFO *info = NULL;
+    unsigned long watch = kw_error_watch_memory();
 
     kw_crypto_avoid_engines();
     if (der.size > 0 && der.size <= INT_MAX)
         info = d2i_PKCS8_PRIV_KEY_INFO(NULL, &cursor, (long)der.size);
     *key = info != NULL ? EVP_PKCS82PKEY_ex(info, kw_crypto_context(), NULL) : NULL;
     PKCS8_PRIV_KEY_INFO_free(info);
+    if (*key == NULL && kw_error_lacked_memory(watch))
+        return kw_fail_memory();
     if (*key == NULL)
         return kw_fail(KW_ERROR_INVALID, "the private key is not valid PKCS#8");
     return KW_OK;

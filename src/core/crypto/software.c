@@ -144,9 +144,11 @@ static kw_status decrypt(EVP_PKEY_CTX *context, const kw_request *request, uint8
 
     if (EVP_PKEY_decrypt_init_ex(context, build(request, &params)) != 1)
         return kw_fail_crypto(KW_ERROR_INVALID, "cannot decrypt with these parameters");
+    unsigned long watch = kw_error_watch_memory();
     /* The reason stays out of the message: it would tell one kind of bad padding from another. */
     if (EVP_PKEY_decrypt(context, output, size, request->input.data, request->input.size) != 1)
-        return kw_fail(KW_ERROR_DECRYPT, "decryption failed");
+        return kw_error_lacked_memory(watch) ? kw_fail_memory()
+                                             : kw_fail(KW_ERROR_DECRYPT, "decryption failed");
     return KW_OK;
 }
 

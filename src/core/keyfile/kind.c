@@ -31,6 +31,28 @@ static bool tcti_is_on_network(const char *tcti)
            strstr(tcti, "path=") == NULL;
 }
 
+/* Others run a program, write files or use ioctl. */
+static bool tcti_bears_filter(const char *tcti)
+{
+    static const char *const names[] = {"device", "swtpm", "mssim", "tabrmd"};
+    size_t length = strcspn(tcti, ":");
+
+    for (size_t i = 0; i < KW_COUNT(names); i++) {
+        if (memmem(tcti, length, names[i], strlen(names[i])) != NULL)
+            return true;
+    }
+    return false;
+}
+
+static const char *tcti_file(const char *tcti)
+{
+    const char *path = strstr(tcti, "path=");
+
+    if (strncmp(tcti, "device:", strlen("device:")) == 0)
+        return tcti + strlen("device:");
+    return path != NULL ? path + strlen("path=") : NULL;
+}
+
 static const kw_role unknown_role = {
     .protects_against = "nothing that this version of Keyward can vouch for",
     .exposed_to = "whatever can open this unknown kind of slot",
@@ -73,6 +95,8 @@ const kw_kind kw_kinds[] = {
         .loads_libraries = true,
         .opens_devices = true,
         .is_on_network = tcti_is_on_network,
+        .bears_filter = tcti_bears_filter,
+        .file_in = tcti_file,
     },
     {
         .name = KW_KIND_SMM,

@@ -48,7 +48,10 @@ typedef struct kw_kind {
     /* What it needs once keyd is confined. */
     bool loads_libraries;
     bool opens_devices;
-    bool (*is_on_network)(const char *location); /* may be NULL */
+    /* These may be NULL. */
+    bool (*is_on_network)(const char *location);
+    bool (*bears_filter)(const char *location);
+    const char *(*file_in)(const char *location); /* a path that ends at a comma, or NULL */
 } kw_kind;
 
 /* Ends with a row that has no name, which stands for every kind that we do not know. */
