@@ -12,10 +12,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+static void warn_of_missing(const char *named)
+{
+    kw_print_warning("the root %s is missing: restore it, or bring its keys back with "
+                     "`keyward reseal --root RECOVERY`",
+                     named);
+}
+
 /* The root that the config names, as after a rotation; else one in the site; else a new one. */
 static kw_status place_root(const kw_site *site, const char *name, const char *named,
                             char path[PATH_MAX])
 {
+    if (kw_credential_is_at(named) && !kw_path_exists(KW_CREDENTIAL_FILE))
+        warn_of_missing(KW_CREDENTIAL_FILE);
     if (named != NULL && (kw_path_exists(named) || kw_credential_is_at(named)))
         return kw_path_format(path, "%s", named);
 
@@ -24,9 +33,7 @@ static kw_status place_root(const kw_site *site, const char *name, const char *n
         (named == NULL || strcmp(named, path) != 0))
         status = kw_path_format(path, KW_HOST_ROOTS "/%s", name);
     if (status == KW_OK && named != NULL && !kw_path_exists(path))
-        kw_print_warning("the root %s is missing: restore it, or bring its keys back with "
-                         "`keyward reseal --root RECOVERY`",
-                         named);
+        warn_of_missing(named);
     return status;
 }
 

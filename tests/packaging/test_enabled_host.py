@@ -1,0 +1,110 @@
+"""An enabled host, with the package, on a throwaway machine that runs systemd."""
+
+import json
+
+import pytest
+from harness.machine import guide
+
+pytestmark = pytest.mark.unsanitized
+
+DROP_IN = "/etc/systemd/system/keyward-keyd.service.d/10-enable.conf"
+# What sshd and apt need of the system's config.
+OTHER_PROGRAMS = """
+exec 2>&1
+openssl ciphers -s
+openssl req -x509 -newkey ec -pkeyopt group:P-256 -noenc -subj /CN=a -keyout plain.key -out a.pem \\
+    2>/dev/null
+openssl verify -CAfile a.pem a.pem
+rm -f host.key*; ssh-keygen -q -t ecdsa -N '' -f host.key
+ssh-keygen -q -Y sign -f host.key -n test <a.pem >a.sig
+ssh-keygen -q -Y check-novalidate -n test -s a.sig <a.pem
+mkdir -p /run/sshd; sshd -t -f /dev/null -h /root/host.key
+apt-config dump Dir::State
+"""
+NEWER_OPENSSL = """
+mkdir -p newer/DEBIAN
+cp -P --parents /usr/bin/openssl /usr/lib/ssl/{openssl.cnf,certs,private} newer
+{ cat original.cnf; echo "# Release $version"; } |
+    install -D -m 644 /dev/stdin newer/etc/ssl/openssl.cnf
+echo /etc/ssl/openssl.cnf >newer/DEBIAN/conffiles
+dpkg --status openssl | grep -E '^(Package|Architecture|Maintainer|Description):' \\
+    >newer/DEBIAN/control
+echo "Version: $version" >>newer/DEBIAN/control
+dpkg-deb --build -Znone newer
+dpkg --install "$answer" newer.deb
+"""
+
+
+def enable(machine):
+    machine.install()
+    machine.sh("".join(guide("existing-site").values()))
+
+
+def test_no_root_is_in_etc_and_keyds_is_on_the_disk_only_encrypted(machine):
+    enable(machine)
+    found = machine.sh("grep -rls 'BEGIN KEYWARD ROOT' /etc /var/lib/keyward /root || true").split()
+    assert sorted(found) == ["/root/recovery.root", "/var/lib/keyward/inproc.root"]
+    machine.sh("systemctl restart keyward-keyd")
+    assert machine.keyd_signs_a_handshake()
+    root = "$(sed -n 's/^root = //p' /etc/keyward/keyd.conf)"
+    machine.sh(f"keyward export /etc/ssl/private/site.key --root {root} --out plain.key")
+    machine.sh(f"runuser -u www-data -- test -r {root}", status=1)
+
+    state = "find /etc/keyward /etc/systemd /var/lib/keyward -type f -printf '%p %T@\\n' | sort"
+    before = machine.sh(state + "; pgrep -x keyd")
+    machine.sh("keyward enable --recovery recovery.pub --allow www-data")
+    assert machine.sh(state + "; pgrep -x keyd") == before
+
+    machine.sh("mv /var/lib/systemd/credential.secret .")
+    assert "on the host that made it" in machine.sh("keyward enable 2>&1", status=1)
+    assert machine.sh(state + "; pgrep -x keyd") == before
+
+
+def test_without_credentials_the_root_is_a_file_outside_etc(machine):
+    machine.sh("rm /usr/bin/systemd-creds")
+    enable(machine)
+    assert machine.sh("stat -c '%U %a' /var/lib/keyward/keyd.root") == "keyd 600\n"
+    assert machine.keyd_signs_a_handshake()
+
+    assert "tpmrm0" not in machine.sh(f"cat {DROP_IN}")
+    machine.sh("sed -i 's/^backend = .*/backend = tpm/' /etc/keyward/keyd.conf")
+    machine.sh("keyward enable --no-start")
+    for order in ("Wants", "After"):
+        assert "dev-tpmrm0.device" in machine.sh(f"systemctl show -p {order} keyward-keyd")
+
+
+def test_the_unit_keeps_an_audit_log_and_its_reload_fails_on_a_bad_config(machine):
+    enable(machine)
+    machine.sh("""
+        echo 'audit = /var/log/keyward/audit.log' >>/etc/keyward/keyd.conf
+        systemctl restart keyward-keyd
+        systemctl reload keyward-keyd
+        echo 'alow = nobody' >>/etc/keyward/keyd.conf""")
+    machine.sh("systemctl reload keyward-keyd", status=1)
+    assert machine.keyd_signs_a_handshake()
+    log = machine.sh("systemctl stop keyward-keyd.service; cat /var/log/keyward/audit.log")
+    lines = [json.loads(line) for line in log.splitlines()]
+    assert ("www-data", "sign") in [(line["user"], line["operation"]) for line in lines]
+
+
+def test_other_programs_outlive_keyd_the_package_and_an_upgrade_of_openssl(machine):
+    machine.sh("ln -sf /etc/ssl/openssl.cnf /usr/lib/ssl/; cp /etc/ssl/openssl.cnf original.cnf")
+    before = machine.sh(OTHER_PROGRAMS)
+    enable(machine)
+    for step in (
+        "true",
+        "systemctl stop keyward-keyd.socket keyward-keyd.service",
+        "dpkg --remove keyward",
+        "dpkg --purge keyward",
+    ):
+        machine.sh(step + "; grep -q Keyward /etc/ssl/openssl.cnf")
+        assert machine.sh(OTHER_PROGRAMS) == before, step
+
+    machine.install()
+    machine.sh("keyward enable")
+    for version, answer, then in (("9", "confold", "true"), ("10", "confnew", "keyward enable")):
+        machine.sh(f"version={version} answer=--force-{answer}{NEWER_OPENSSL}")
+        assert machine.sh(OTHER_PROGRAMS) == before
+        machine.sh(f"{then}; systemctl restart nginx")
+        assert machine.keyd_signs_a_handshake()
+    machine.sh("keyward disable --force; cmp /etc/ssl/openssl.cnf newer/etc/ssl/openssl.cnf")
