@@ -45,9 +45,10 @@ static kw_status try_in_a_unit(void)
     if (status == KW_OK)
         status = kw_buffer_status(&property);
     if (status == KW_OK)
-        status = kw_tool_run(KW_WORDS("systemd-run", "--quiet", "--wait", "--collect", "-p", user,
-                                      "-p", (const char *)property.data, "true"),
-                             (kw_span){0}, NULL);
+        status =
+            kw_tool_run(KW_WORDS("systemd-run", "--quiet", "--service-type=oneshot", "--collect",
+                                 "-p", user, "-p", (const char *)property.data, "true"),
+                        (kw_span){0}, NULL);
     kw_buffer_free(&sealed);
     kw_buffer_free(&property);
     return status;

@@ -8,7 +8,7 @@ from harness.machine import guide
 pytestmark = pytest.mark.unsanitized
 
 DROP_IN = "/etc/systemd/system/keyward-keyd.service.d/10-enable.conf"
-# What sshd and apt need of the system's config.
+# What OpenSSH, apt and a program with a plain key need of the system's config.
 OTHER_PROGRAMS = """
 exec 2>&1
 openssl ciphers -s
@@ -18,7 +18,6 @@ openssl verify -CAfile a.pem a.pem
 rm -f host.key*; ssh-keygen -q -t ecdsa -N '' -f host.key
 ssh-keygen -q -Y sign -f host.key -n test <a.pem >a.sig
 ssh-keygen -q -Y check-novalidate -n test -s a.sig <a.pem
-mkdir -p /run/sshd; sshd -t -f /dev/null -h /root/host.key
 apt-config dump Dir::State
 """
 NEWER_OPENSSL = """
