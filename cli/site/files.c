@@ -122,14 +122,14 @@ static kw_status plan_recovery(const kw_site *site, const char *source, kw_site_
     return status == KW_OK ? compare(file, site->is_for_system || site->force) : status;
 }
 
-kw_status kw_site_files_plan(const kw_site *site, const kw_arguments *arguments,
-                             kw_site_files *files)
+kw_status kw_site_files_plan(kw_site *site, const kw_arguments *arguments, kw_site_files *files)
 {
     const char *recovery = arguments->values[KW_OPTION_RECOVERY];
     kw_site_file_name end = site->is_for_system ? KW_FILE_COUNT : KW_FILE_SYSTEM;
-    kw_status status =
-        recovery != NULL ? plan_recovery(site, recovery, &files->items[KW_FILE_RECOVERY]) : KW_OK;
 
+    kw_status status = kw_roots_plan(site);
+    if (status == KW_OK && recovery != NULL)
+        status = plan_recovery(site, recovery, &files->items[KW_FILE_RECOVERY]);
     for (kw_site_file_name name = KW_FILE_KEY_FILES; status == KW_OK && name < end; name++) {
         kw_site_file *file = &files->items[name];
 

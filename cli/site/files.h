@@ -27,9 +27,8 @@ typedef struct kw_site_files {
     kw_site_file items[KW_FILE_COUNT];
 } kw_site_files;
 
-/* Changes nothing. Call kw_site_files_free, also after a failure. */
-kw_status kw_site_files_plan(const kw_site *site, const kw_arguments *arguments,
-                             kw_site_files *files);
+/* Places the site's roots, and writes nothing. Call kw_site_files_free, also after a failure. */
+kw_status kw_site_files_plan(kw_site *site, const kw_arguments *arguments, kw_site_files *files);
 
 /* Makes the folder, the roots and the link to the socket too. */
 kw_status kw_site_files_write(const kw_site *site, const kw_site_files *files);

@@ -8,7 +8,6 @@
 #include "invocation.h"
 #include "print/print.h"
 #include "site/fips.h"
-#include "site/roots.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -234,9 +233,9 @@ static kw_status plan(const kw_arguments *arguments, const char *system, kw_site
         status = plan_paths(site);
     if (status == KW_OK)
         status = check_existing_folder(site);
-    if (status == KW_OK)
-        status = plan_included(arguments->values[KW_OPTION_INCLUDE], system, site);
-    return status == KW_OK ? kw_roots_plan(site) : status;
+    if (status != KW_OK)
+        return status;
+    return plan_included(arguments->values[KW_OPTION_INCLUDE], system, site);
 }
 
 kw_status kw_site_plan(const kw_arguments *arguments, kw_site *site)

@@ -38,12 +38,27 @@ static bool holder_opens_tpm(const kw_site *site)
            strstr(tcti, TPM_DEVICE) != NULL;
 }
 
+static void render_credential(const kw_site *site, const char *groups, kw_buffer *text)
+{
+    kw_buffer_format(
+        text,
+        "LoadCredentialEncrypted=" KW_CREDENTIAL_NAME ":" KW_CREDENTIAL_FILE "\n"
+        "# systemd 252 hides credentials from a reload, so the check looks from where keyd is.\n"
+        "ExecReload=\n"
+        "ExecReload=+nsenter --target $MAINPID --mount \\\n"
+        "    setpriv --no-new-privs --reuid=" KW_HOST_USER " --regid=" KW_HOST_USER " %s \\\n"
+        "    \"%s\" --check --config " KW_HOST_FOLDER "/" KW_SITE_KEYD_CONFIG "\n"
+        "ExecReload=/bin/kill -HUP $MAINPID\n",
+        groups, site->layout.keyd);
+}
+
 static void render_drop_in(const kw_site *site, kw_buffer *text)
 {
     bool has_credential = kw_credential_is_at(site->keyd_root) ||
                           kw_credential_is_at(site->keyd.values[KW_SETTING_OLD_ROOT]);
     bool opens_tpm = holder_opens_tpm(site);
     gid_t group;
+    bool needs_group = opens_tpm && kw_group_find("tss", &group) == KW_OK;
 
     kw_buffer_format(text, "# Written by `keyward enable`, for what keyd.conf says.\n");
     if (opens_tpm || (has_credential && kw_path_exists(TPM_DEVICE)))
@@ -51,11 +66,10 @@ static void render_drop_in(const kw_site *site, kw_buffer *text)
                                "# DeviceAllow= denies a device that appears after the start.\n"
                                "Wants=dev-tpmrm0.device\nAfter=dev-tpmrm0.device\n");
     kw_buffer_format(text, "\n[Service]\n");
-    if (opens_tpm && kw_group_find("tss", &group) == KW_OK)
+    if (needs_group)
         kw_buffer_format(text, "SupplementaryGroups=tss\n");
     if (has_credential)
-        kw_buffer_format(text,
-                         "LoadCredentialEncrypted=" KW_CREDENTIAL_NAME ":" KW_CREDENTIAL_FILE "\n");
+        render_credential(site, needs_group ? "--groups=tss" : "--init-groups", text);
 }
 
 kw_status kw_units_write_drop_in(const kw_site *site)

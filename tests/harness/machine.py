@@ -43,7 +43,7 @@ umount --lazy /host
 # Start only what a test asks for, and undo what container images do to services and manuals.
 rm -rf /etc/systemd/system/* /lib/systemd/system/*.wants /lib/systemd/system-generators \
     /usr/sbin/policy-rc.d /etc/dpkg/dpkg.cfg.d/* /var/lib/man-db/auto-update \
-    /etc/keyward /etc/letsencrypt /etc/nginx/sites-enabled/* /etc/nginx/conf.d/*
+    /etc/keyward /var/lib/keyward /etc/letsencrypt /etc/nginx/sites-enabled/* /etc/nginx/conf.d/*
 : >/etc/fstab
 printf '[Unit]\nWants=systemd-journald.service\n' >/etc/systemd/system/test.target
 ip link set lo up

@@ -72,7 +72,9 @@ def test_without_credentials_the_root_is_a_file_outside_etc(machine):
         assert "dev-tpmrm0.device" in machine.sh(f"systemctl show -p {order} keyward-keyd")
 
 
-def test_the_unit_keeps_an_audit_log_and_its_reload_fails_on_a_bad_config(machine):
+@pytest.mark.parametrize("before", ["true", "rm /usr/bin/systemd-creds"])
+def test_the_unit_keeps_an_audit_log_and_its_reload_fails_on_a_bad_config(machine, before):
+    machine.sh(before)
     enable(machine)
     machine.sh("""
         echo 'audit = /var/log/keyward/audit.log' >>/etc/keyward/keyd.conf

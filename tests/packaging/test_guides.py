@@ -18,7 +18,8 @@ openssl req -x509 -newkey ec -pkeyopt group:P-256 -noenc -subj /CN=localhost \
 echo '{"pebble": {"listenAddress": "127.0.0.1:14000", "httpPort": 80, "tlsPort": 443,
     "managementListenAddress": "127.0.0.1:15000",
     "certificate": "/root/pebble.pem", "privateKey": "/root/pebble.key"}}' >pebble.json
-systemd-run -E PEBBLE_VA_NOSLEEP=1 -E PEBBLE_WFE_NONCEREJECT=0 pebble -config /root/pebble.json
+systemd-run -E PEBBLE_VA_NOSLEEP=1 -E PEBBLE_WFE_NONCEREJECT=0 -E PEBBLE_AUTHZREUSE=100 \
+    pebble -config /root/pebble.json
 ask='curl --silent --fail --cacert pebble.pem --retry 60 --retry-delay 1 --retry-all-errors'
 $ask https://localhost:14000/dir
 $ask https://localhost:15000/roots/0 >>trusted.pem
@@ -89,7 +90,8 @@ def test_after_leaving_the_host_is_as_it_was(machine):
     state = """
         sha256sum /usr/lib/ssl/openssl.cnf /etc/ssl/openssl.cnf /etc/nginx/sites-enabled/*
         stat -c '%U %G %a' /etc/ssl/private/site.key /usr/lib/ssl/openssl.cnf
-        openssl pkey -in /etc/ssl/private/site.key; openssl list -providers; pgrep -x keyd || true"""
+        openssl pkey -in /etc/ssl/private/site.key; openssl list -providers
+        pgrep -x keyd || true"""
     before = machine.sh(state)
     machine.install()
     follow(machine, "existing-site")
@@ -125,7 +127,10 @@ def test_thirty_certbot_sites_stay_in_keyd_across_two_renewals(moved):
         assert len(seen) == 30 * (renewals + 1)
 
     assert moved.sh("certbot certificates").count("Certificate Name: ") == 30
-    moved.sh("certbot --nginx --quiet --no-redirect -d www.example.org")
+    # With the name authorized before, no challenge races against nginx's reload.
+    moved.sh("""
+        certbot certonly --quiet --webroot --webroot-path /var/www/html -d www.example.org
+        certbot --nginx --quiet --no-redirect --force-renewal -d www.example.org""")
     assert "live/www.example.org" in moved.sh("cat /etc/nginx/sites-enabled/site")
     moved.sh("systemctl restart nginx")
     assert served() <= seen
