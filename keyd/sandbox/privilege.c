@@ -17,6 +17,13 @@
 
 #define NOBODY 65534
 
+/* The leak checker traces our threads at exit, which takes equal real and effective users. */
+#ifdef __SANITIZE_ADDRESS__
+#define MAY_LEAVE_ROOT false
+#else
+#define MAY_LEAVE_ROOT true
+#endif
+
 static bool may(const char *path, int access)
 {
     return path == NULL || faccessat(AT_FDCWD, path, access, AT_EACCESS) == 0;
@@ -79,7 +86,7 @@ static kw_status keep_capabilities(uint32_t mask)
 
 kw_status kw_privilege_shed(const kw_settings *settings)
 {
-    bool has_left = geteuid() == 0 && leave_root(settings);
+    bool has_left = MAY_LEAVE_ROOT && geteuid() == 0 && leave_root(settings);
     kw_status status = keep_capabilities(
         has_left ? 0 : CAP_TO_MASK(CAP_DAC_OVERRIDE) | CAP_TO_MASK(CAP_DAC_READ_SEARCH));
 

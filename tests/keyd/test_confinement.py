@@ -180,6 +180,8 @@ def test_the_filter_of_a_private_keyd_refuses_more(site, setting, allowed):
         assert allowed_in(site.keyd.output()) == allowed
 
 
+# Under the leak checker it stays root.
+@pytest.mark.unsanitized
 @pytest.mark.parametrize(
     ("owner", "group", "mode", "user", "user_group"),
     [(0, 8, 0o660, 65534, 8), (8, 0, 0o600, 8, 65534), (0, 0, 0o600, 0, 0)],
