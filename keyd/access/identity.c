@@ -69,14 +69,15 @@ static void add_groups_of_user(kw_peer *peer)
 
 static kw_status become(kw_identity *self, const struct ucred *sender)
 {
-    kw_peer peer = {.credentials = *sender};
+    kw_peer peer = {.credentials = *sender,
+                    .origin = kw_peer_is_privileged(self->connected) ? NULL : self->connected};
     kw_buffer status = {0};
 
     kw_user_name(sender->uid, peer.name);
     /* Groups that the process may not have are no gain to one that could do anything before. */
     if (read_status(sender, &status, &(uid_t){0}))
         add_groups_of_process(&peer, &status);
-    else if (kw_peer_is_privileged(self->connected))
+    else if (peer.origin == NULL)
         add_groups_of_user(&peer);
     kw_buffer_free(&status);
     if (peer.groups.failed) {

@@ -73,7 +73,7 @@ static bool answers_to(const kw_peer *peer, const char *name)
     return kw_user_find(name, &id) == KW_OK && id == peer->credentials.uid;
 }
 
-bool kw_peer_is_among(const kw_peer *peer, kw_span users)
+static bool is_among(const kw_peer *peer, kw_span users)
 {
     char name[KW_POLICY_NAME_SIZE];
 
@@ -84,4 +84,9 @@ bool kw_peer_is_among(const kw_peer *peer, kw_span users)
             return true;
     }
     return false;
+}
+
+bool kw_peer_is_among(const kw_peer *peer, kw_span users)
+{
+    return is_among(peer, users) && (peer->origin == NULL || is_among(peer->origin, users));
 }

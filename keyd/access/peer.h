@@ -14,6 +14,9 @@ typedef struct kw_peer {
     /* Of a local peer, when it connected or became this user. */
     struct ucred credentials;
     kw_buffer groups; /* an array of gid_t */
+    /* Who connected, if that was another, unprivileged user. Both must then be permitted, since a
+     * client can hand its socket to another user's program as the place to write to. */
+    const struct kw_peer *origin;
 } kw_peer;
 
 kw_status kw_peer_of_socket(int socket, kw_peer *peer);

@@ -205,7 +205,7 @@ static bool admits_remote(const kw_rules *rules, const kw_peer *peer)
     return false;
 }
 
-kw_status kw_rules_check_peer(const kw_peer *peer)
+static kw_status check_peer(const kw_peer *peer)
 {
     if (kw_peer_is_privileged(peer))
         return KW_OK;
@@ -224,6 +224,13 @@ kw_status kw_rules_check_peer(const kw_peer *peer)
                    "user %s (uid %u) is not allowed" KW_FIX
                    "add it to `allow` in keyd's config, and send keyd SIGHUP",
                    peer->name, peer->credentials.uid);
+}
+
+kw_status kw_rules_check_peer(const kw_peer *peer)
+{
+    kw_status status = check_peer(peer);
+
+    return status == KW_OK && peer->origin != NULL ? check_peer(peer->origin) : status;
 }
 
 kw_status kw_rules_check_key(const kw_fingerprint *fingerprint)

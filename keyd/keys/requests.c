@@ -123,9 +123,10 @@ static kw_status identify(kw_exchange *self, kw_span public_key)
 static kw_status refuse_user(const kw_peer *peer)
 {
     return kw_fail(KW_ERROR_DENIED,
-                   "the key's policy does not allow %s to use it" KW_FIX
+                   "the key's policy does not allow %s to use it%s%s" KW_FIX
                    "`keyward show` lists who may",
-                   peer->name);
+                   peer->name, peer->origin != NULL ? " on a connection made by " : "",
+                   peer->origin != NULL ? peer->origin->name : "");
 }
 
 static kw_status find_key(kw_exchange *self, kw_key **key)

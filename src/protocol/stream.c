@@ -171,7 +171,11 @@ static ssize_t send_as(int socket, kw_span bytes, uid_t user)
 {
     struct ucred credentials = {getpid(), user, getegid()};
     credentials_space control = {.bytes = {0}};
-    struct msghdr message = {.msg_iov = &(struct iovec){(void *)(uintptr_t)bytes.data, bytes.size},
+    union {
+        const void *given;
+        void *for_iovec;
+    } data = {bytes.data};
+    struct msghdr message = {.msg_iov = &(struct iovec){data.for_iovec, bytes.size},
                              .msg_iovlen = 1,
                              .msg_control = &control,
                              .msg_controllen = sizeof(control)};

@@ -20,6 +20,7 @@ from harness.keyd_operator import (
     connect_as,
     load,
     make_key,
+    reload,
     sign,
     start_audited,
     start_with,
@@ -55,7 +56,7 @@ def sign_as(client, user, handle=1, **more):
 
 
 def start_hidden(site, **settings):
-    """keyd sees neither us nor our children in /proc, and has a group database in which nobody is in mail."""
+    """keyd sees neither us nor our children in /proc, and its /etc/group has nobody in mail."""
     groups = site.folder / "group"
     groups.write_text(f"mail:x:{grp.getgrnam('mail').gr_gid}:nobody\n")
     configure(site, audit=audit_file(site), **settings)
@@ -100,6 +101,22 @@ def test_loaded_keys_are_held_to_their_policies_after_a_drop(site):
         with acting_as("nobody"):
             reply = client.call("load", handle=4, data=file)
         check_denied(site, reply, "does not allow nobody", operation="load")
+
+
+def test_a_connection_gains_nothing_from_another_user_who_writes_to_it(site):
+    start_audited(site, allow="www-data, nobody")
+    key = make_key(site, "--users", "www-data")
+    file = wire.der_of(key)
+    with connect_as(site, "nobody") as lent, connect_as(site, "www-data") as own:
+        lent.ok("generate", handle=2, type="p256")
+        with acting_as("www-data"):
+            own.ok("load", handle=1, data=file)
+            lent.ok("sign", handle=2, data=DIGEST)
+            reply = lent.call("load", handle=1, data=file)
+        check_denied(site, reply, "on a connection made by nobody", operation="load")
+        configure(site, allow="www-data")
+        reload(site)
+        check_denied(site, sign_as(lent, "www-data", 2), "nobody (uid 65534) is not allowed")
 
 
 def test_loaded_keys_count_against_the_new_user(site):
