@@ -83,6 +83,8 @@ def test_openssls_syntax_works(keyd, text):
             "line 4 of @/keyd.conf",
             "already set, on line 3",
         ),
+        ("revoked = @/list\nrevoked = $revoked.2\n", "line 4 of @/keyd.conf", "already set"),
+        ("allow = mail\nallow = news # not $allow\n", "line 4 of @/keyd.conf", "already set"),
         ("revoked = @/list\nrevoked =\n", "line 4 of @/keyd.conf", "already set"),
         ("revoked = @/empty\n.include @/conf.d\n", "line 1 of @/conf.d/b.conf", "already set"),
         ("seccomp = on\nseccomp = off\n", "line 4 of @/keyd.conf", "already set"),

@@ -1,11 +1,11 @@
 #include "core/config/keyd_file.h"
 
 #include "core/base/file.h"
-#include "core/config/config.h"
 
 #include <dirent.h>
 #include <fnmatch.h>
 #include <limits.h>
+#include <openssl/conf.h>
 #include <openssl/conftypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -70,7 +70,7 @@ static kw_status include(reader *self, const char *value)
 
     if (status != KW_OK)
         return status;
-    const char *name = kw_config_value(self->parsed, TOP, ".path");
+    const char *name = NCONF_get_string(self->parsed, TOP, ".path");
     const char *folder = secure_getenv("OPENSSL_CONF_INCLUDE");
     if (folder == NULL)
         folder = self->parsed->includedir;
@@ -85,7 +85,8 @@ static kw_status include(reader *self, const char *value)
 
 static bool refers_to(const char *value, const char *name)
 {
-    for (const char *at = strchr(value, '$'); at != NULL; at = strchr(at + 1, '$')) {
+    for (const char *at = strpbrk(value, "$#"); at != NULL && *at == '$';
+         at = strpbrk(at + 1, "$#")) {
         if (strncmp(at + 1 + strspn(at + 1, "{("), name, strlen(name)) == 0)
             return true;
     }
@@ -108,9 +109,10 @@ static kw_status assign(reader *self, kw_setting setting, const char *text, cons
 
     if (status != KW_OK)
         return status;
-    const char *value = kw_config_value(self->parsed, TOP, name);
-    if (first->file != 0 && earlier != NULL && strcmp(earlier, value) != 0 &&
-        !refers_to(text, name) && !may_replace(self, setting, here))
+    const char *value = NCONF_get_string(self->parsed, TOP, name);
+    bool extends = setting != KW_SETTING_REVOKED && refers_to(text, name);
+    if (first->file != 0 && earlier != NULL && strcmp(earlier, value) != 0 && !extends &&
+        !may_replace(self, setting, here))
         return kw_fail(
             KW_ERROR_CONFIG,
             "`%s` is already set, on line %zu of %s" KW_FIX "keep one of the two lines%s", name,
