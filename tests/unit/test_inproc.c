@@ -2,9 +2,13 @@
 #include "unit.h"
 
 #include "backends/backend.h"
+#include "core/crypto/context.h"
 #include "core/crypto/encoding.h"
+#include "core/crypto/software.h"
 
+#include <openssl/err.h>
 #include <openssl/rsa.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -80,8 +84,46 @@ START_TEST(a_full_locked_heap_is_not_a_bad_key)
 }
 END_TEST
 
+static void *decrypt_without_memory(void *key)
+{
+    static const uint8_t ciphertext[256] = {1};
+    kw_request request = {.operation = KW_DECRYPT,
+                          .padding = KW_PADDING_OAEP,
+                          .input = {ciphertext, sizeof(ciphertext)}};
+    const kw_key_type type = {.family = KW_FAMILY_RSA};
+    kw_buffer result = {0};
+    void *room = OPENSSL_secure_malloc(1 << 15);
+
+    while (OPENSSL_secure_malloc(32) != NULL)
+        continue;
+    for (int stale_errors = 0; stale_errors < 2; stale_errors++) {
+        assert_fails(kw_software_operate(key, &type, NULL, &request, &result), KW_ERROR_INTERNAL,
+                     "out of memory");
+        ERR_raise(ERR_LIB_USER, 1);
+    }
+    OPENSSL_secure_free(room);
+    assert_fails(kw_software_operate(key, &type, NULL, &request, &result), KW_ERROR_DECRYPT,
+                 "decryption failed");
+    kw_buffer_free(&result);
+    return NULL;
+}
+
+/* A new thread, as each connection to keyd has, needs locked memory for its random numbers. */
+START_TEST(a_full_locked_heap_is_not_bad_padding)
+{
+    EVP_PKEY *key = EVP_PKEY_Q_keygen(kw_crypto_context(), NULL, "RSA", (size_t)2048);
+    pthread_t thread;
+
+    ck_assert_int_ne(CRYPTO_secure_malloc_init(1 << 16, 32), 0);
+    ck_assert_int_eq(pthread_create(&thread, NULL, decrypt_without_memory, key), 0);
+    pthread_join(thread, NULL);
+    EVP_PKEY_free(key);
+}
+END_TEST
+
 void add_inproc_tests(TCase *tests)
 {
     tcase_add_test(tests, ed25519_signs_one_message_even_if_it_changes_meanwhile);
     tcase_add_test(tests, a_full_locked_heap_is_not_a_bad_key);
+    tcase_add_test(tests, a_full_locked_heap_is_not_bad_padding);
 }

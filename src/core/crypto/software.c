@@ -4,6 +4,7 @@
 #include "core/crypto/numbers.h"
 
 #include <openssl/core_names.h>
+#include <openssl/rand.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -144,6 +145,9 @@ static kw_status decrypt(EVP_PKEY_CTX *context, const kw_request *request, uint8
 
     if (EVP_PKEY_decrypt_init_ex(context, build(request, &params)) != 1)
         return kw_fail_crypto(KW_ERROR_INVALID, "cannot decrypt with these parameters");
+    /* Blinding needs the thread's generator, which is made in locked memory at its first use. */
+    if (RAND_get0_private(kw_crypto_context()) == NULL)
+        return kw_fail_memory();
     unsigned long watch = kw_error_watch_memory();
     /* The reason stays out of the message: it would tell one kind of bad padding from another. */
     if (EVP_PKEY_decrypt(context, output, size, request->input.data, request->input.size) != 1)
