@@ -119,8 +119,11 @@ def test_a_reload_replaces_a_stalled_pipe_with_a_file(site):
             call_many(client, 1000)
         audit_file(site).unlink()
         reload(site)
+        wait_until(audit_file(site).exists, "the new file is made")
+        left = 1001 - len(pipe.read().splitlines())
+        wait_until(lambda: audit_file(site).read_text().count("\n") == left, "the rest comes")
         site.keyd.stop()
-        assert len(pipe.read().splitlines()) + len(audit(site)) == 1001
+        assert len(audit(site)) == left > 0
 
 
 # A sanitizer's runtime must be the first library.
@@ -147,6 +150,7 @@ def test_a_file_size_limit_loses_lines_until_the_log_is_rotated(site):
         assert audit_file(site).rename(site.folder / "full").stat().st_size == 8000
         reload(site)
         sign(client)
+    site.keyd.stop()
     assert [line["operation"] for line in audit(site)] == ["sign"]
 
 
