@@ -31,6 +31,13 @@ static void renew_chosen(void *tree, const void *original)
     }
 }
 
+static void reserve(void *tree, kw_range range)
+{
+    /* An entry of no size would end the list. */
+    if (range.size > 0)
+        checked(fdt_add_mem_rsv(tree, range.start, range.size));
+}
+
 void kw_handover_write(const kw_machine *machine, const kw_bundle *bundle, kw_range place)
 {
     const kw_bundle_part *dtb = &bundle->parts[KW_BUNDLE_DTB];
@@ -43,15 +50,11 @@ void kw_handover_write(const kw_machine *machine, const kw_bundle *bundle, kw_ra
         checked(fdt_check_full(original, dtb->size));
     checked(fdt_open_into(original, tree, (int)place.size));
     /* A signed tree cannot know where the firmware is. */
-    for (size_t i = 0; dtb->size > 0 && i < layout->reserved.count; i++) {
-        const kw_range *range = &layout->reserved.items[i];
-
-        /* An entry of no size would end the list. */
-        if (range->size > 0)
-            checked(fdt_add_mem_rsv(tree, range->start, range->size));
-    }
-    /* A hart that starts too late must still find the code that stops it. */
-    checked(fdt_add_mem_rsv(tree, layout->stage.start, layout->stage.size));
+    for (size_t i = 0; dtb->size > 0 && i < layout->reserved.count; i++)
+        reserve(tree, layout->reserved.items[i]);
+    /* A hart that starts too late must still find the code that leads it on and stops it. */
+    reserve(tree, layout->first_stage);
+    reserve(tree, layout->stage);
 
     renew_chosen(tree, original);
     int chosen = checked(fdt_subnode_offset(tree, 0, "chosen"));

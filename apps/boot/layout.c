@@ -28,6 +28,8 @@ const char *kw_layout_objection(const kw_layout *layout, kw_range range)
 {
     if (kw_range_overlaps(range, layout->stage))
         return "would overwrite this stage";
+    if (kw_range_overlaps(range, layout->first_stage))
+        return "would overwrite the first stage";
     if (kw_range_overlaps(range, layout->source))
         return "would overwrite the bundle";
     for (size_t i = 0; i < layout->reserved.count; i++) {

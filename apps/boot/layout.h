@@ -19,7 +19,8 @@ typedef struct kw_layout {
     kw_ranges memory;
     kw_ranges reserved;
     kw_range stage;
-    kw_range source; /* the signed image, as it was handed over */
+    kw_range first_stage; /* of no size in the first stage itself */
+    kw_range source;      /* the signed image, as it was handed over */
 } kw_layout;
 
 /* False if the list is full, or the range wraps around. */

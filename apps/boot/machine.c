@@ -87,6 +87,27 @@ static void read_memory(kw_layout *layout)
         require(add_ranges(&layout->reserved, reservations, node), "reservations");
 }
 
+/*
+ * A slow hart may still be in the first stage, in M-mode, and OpenSBI reserves only itself. So this
+ * is the start of memory, up to the first reservation or the first place for a kernel.
+ */
+static kw_range find_first_stage(const kw_layout *layout)
+{
+    kw_range range = {UINT64_MAX, KW_BUNDLE_KERNEL_ALIGNMENT};
+
+    for (size_t i = 0; i < layout->memory.count; i++) {
+        if (layout->memory.items[i].start < range.start)
+            range.start = layout->memory.items[i].start;
+    }
+    for (size_t i = 0; i < layout->reserved.count; i++) {
+        kw_range other = layout->reserved.items[i];
+
+        if (kw_range_overlaps(range, other))
+            range.size = other.start > range.start ? other.start - range.start : 0;
+    }
+    return range;
+}
+
 static void read_harts(void)
 {
     int cpus = fdt_subnode_offset(tree, 0, "cpus");
@@ -129,6 +150,7 @@ const kw_machine *kw_machine_read(uint64_t tree_address)
     layout->stage = kw_cpu_own_memory();
     layout->source = find_bundle();
     read_memory(layout);
+    layout->first_stage = find_first_stage(layout);
     read_harts();
     if (!kw_ranges_contain(&layout->memory, layout->source) ||
         kw_range_overlaps(layout->source, layout->stage))

@@ -52,6 +52,8 @@ def test_linux_boots_through_u_boot(debian, tmp_path):
     run(IMAGE, "bundle", "--key", signer.key, *debian, "--cmdline", CMDLINE, "--out", signer.signed)
     console = boot("--pubkey", signer.pubkey, "--harts", 2, "--u-boot", signer.signed)
     assert "U-Boot 20" in console
+    # OpenSBI before 1.3 can start a hart where U-Boot began, so the stage must be there.
+    assert re.search(r"Moving Image from \w+ to 0x80200000,", console), console
     check(console, 2, CMDLINE)
 
 

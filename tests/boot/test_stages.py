@@ -144,6 +144,7 @@ def test_a_cut_file_runs_nothing(board, end):
         (0x80402000, "two parts overlap"),
         (0x80200000, "would overwrite this stage"),
         (0x80100000, "would overwrite reserved memory"),
+        (0x80000000, "would overwrite the first stage"),
         (0x88200000, "would overwrite the bundle"),
         (0x10000000, "initrd.* is outside memory"),
         (0xBFFFF000, "initrd.* is outside memory"),
@@ -172,6 +173,10 @@ def test_the_first_stage_runs_only_genuine_firmware(board):
         board.refuses(image, CHANGED, firmware=flipped(firmware, in_opensbi_or_stage))
     board.refuses(image, "below the minimum", "--min-version", 6, firmware=firmware)
     board.refuses(image, "no firmware", firmware=image)
+    other = Signer(board.folder, "ed25519", "other")
+    board.refuses(image, "another key", firmware=image_format.sign(other.private, payload(**parts)))
+    for extra in ({"cmdline": b"words"}, {"initrd": Part(b"x", 0x80600000)}):
+        board.refuses(image, "no initrd or command", firmware=board.sign(payload(**parts, **extra)))
     parts["firmware"] = parts["firmware"]._replace(address=0x80000000)
     board.refuses(image, "overwrite this stage", firmware=board.sign(payload(**parts)))
 
@@ -193,6 +198,14 @@ def test_a_tree_that_is_signed_with_the_firmware_replaces_the_machines(board):
     parts = board.firmware() | {"dtb": Part(signed.read_bytes(), 0x80400000)}
     _, tree = board.runs(board.bundle(dtb=None), firmware=board.sign(payload(**parts)))
     assert 'model = "of the firmware"' in tree
+
+
+@pytest.mark.parametrize("changes", [{}, {"dtb": None}], ids=["signed tree", "machine's tree"])
+def test_the_kernel_is_kept_off_the_code_that_a_late_hart_runs(board, changes):
+    _, tree = board.runs(board.bundle(**changes))
+    found = re.findall(r"/memreserve/\s+(\w+) (\w+);", tree)
+    reserved = {int(start, 16): int(size, 16) for start, size in found}
+    assert reserved.get(0x80000000) == 0x100000 and reserved[0x80200000] > 0x80000
 
 
 def test_a_hart_that_does_not_start_costs_time_and_not_the_boot(board):
