@@ -147,6 +147,8 @@ static void build(filter *self, const kw_settings *settings)
     allow_if(self, "mmap2", 2, PROT_EXEC, 0);
     allow_if(self, "mprotect", 2, PROT_EXEC, 0);
     allow_if(self, "socket", 0, UINT32_MAX, AF_UNIX);
+    if (settings->for_one_process)
+        allow_if(self, "socketpair", 0, UINT32_MAX, AF_UNIX);
     allow_if(self, "openat", 2, OPEN_FLAGS, O_RDONLY);
     allow_if(self, "clone", CLONE_FLAGS_ARGUMENT, CLONE_THREAD | NAMESPACES, CLONE_THREAD);
     /* Its flags are beyond a filter's sight. This answer makes the C library use clone. */

@@ -12,31 +12,49 @@
 /* How often a client that waits for its welcome looks whether keyd still lives. */
 #define LOOK_MS 20
 
-/* Sends or receives one byte and one item of `size` bytes. True if both went or came. */
-static bool carry(int socket, bool sends, int flags, int type, void *item, size_t size)
-{
-    union {
-        char bytes[CMSG_SPACE(sizeof(struct ucred))];
-        struct cmsghdr header;
-    } control = {0};
-    char byte = 0;
-    struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = CMSG_LEN(size)};
-    struct cmsghdr *header = &control.header;
+typedef union control {
+    char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(sizeof(int))];
+    struct cmsghdr header;
+} control;
 
-    if (sends) {
-        *header = (struct cmsghdr){
-            .cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = type};
-        memcpy(CMSG_DATA(header), item, size);
-        return sendmsg(socket, &message, flags | MSG_NOSIGNAL) == 1;
+static bool send_socket(int through, int socket)
+{
+    control items = {.header = {.cmsg_len = CMSG_LEN(sizeof(socket)),
+                                .cmsg_level = SOL_SOCKET,
+                                .cmsg_type = SCM_RIGHTS}};
+    struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &items,
+                             .msg_controllen = CMSG_LEN(sizeof(socket))};
+
+    memcpy(CMSG_DATA(&items.header), &socket, sizeof(socket));
+    return sendmsg(through, &message, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+}
+
+/* Gives the socket or -1, and notes the sender if `through` asks for credentials. */
+static int receive_socket(int through, struct ucred *sender)
+{
+    control items = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &items,
+                             .msg_controllen = sizeof(items)};
+    int socket = -1;
+
+    if (recvmsg(through, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0)
+        return -1;
+    for (struct cmsghdr *item = CMSG_FIRSTHDR(&message); item != NULL;
+         item = CMSG_NXTHDR(&message, item)) {
+        if (item->cmsg_type == SCM_CREDENTIALS && item->cmsg_len == CMSG_LEN(sizeof(*sender)))
+            memcpy(sender, CMSG_DATA(item), sizeof(*sender));
+        for (size_t at = 0; item->cmsg_type == SCM_RIGHTS && CMSG_LEN(at) < item->cmsg_len;
+             at += sizeof(socket)) {
+            if (socket >= 0)
+                close(socket);
+            memcpy(&socket, CMSG_DATA(item) + at, sizeof(socket));
+        }
     }
-    if (recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC) != 1 || header->cmsg_type != type ||
-        header->cmsg_len != CMSG_LEN(size))
-        return false;
-    memcpy(item, CMSG_DATA(header), size);
-    return true;
+    return socket;
 }
 
 static bool has_type(int socket, int wanted)
@@ -76,33 +94,33 @@ bool kw_door_is_kept(const kw_door *door)
     return fcntl(door->inside.descriptor, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
-static bool ask_for_credentials(int socket, int wanted)
+kw_status kw_door_enter(const kw_door *door, kw_socket *ours, int theirs, int64_t deadline)
 {
-    return setsockopt(socket, SOL_SOCKET, SO_PASSCRED, &wanted, sizeof(wanted)) == 0;
-}
-
-kw_status kw_door_enter(const kw_door *door, int ours, int theirs, int64_t deadline)
-{
-    struct pollfd welcome = {.fd = ours, .events = POLLIN};
-    struct ucred keyd;
+    struct pollfd welcome = {.fd = ours->descriptor, .events = POLLIN};
+    struct ucred keyd = {.uid = (uid_t)-1};
     bool sent = false;
 
-    if (!ask_for_credentials(ours, 1))
+    if (setsockopt(welcome.fd, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) != 0)
         return kw_fail(KW_ERROR_INTERNAL, "cannot ask who answers on a socket: %m");
     do {
         if (!kw_door_is_kept(door))
             return kw_fail(KW_ERROR_UNAVAILABLE, "the connection was closed");
         if (kw_clock_now() >= deadline)
             return kw_fail(KW_ERROR_TIMEOUT, "timed out");
-        sent = sent || carry(door->outside.descriptor, true, MSG_DONTWAIT, SCM_RIGHTS, &theirs,
-                             sizeof(theirs));
+        sent = sent || send_socket(door->outside.descriptor, theirs);
     } while (poll(&welcome, 1, LOOK_MS) != 1);
+
+    int socket = receive_socket(welcome.fd, &keyd);
     /* Any holder of the inside could have taken our socket, such as a child that dropped root. */
-    if (!carry(ours, false, MSG_DONTWAIT, SCM_CREDENTIALS, &keyd, sizeof(keyd)) ||
-        !ask_for_credentials(ours, 0) ||
-        (keyd.uid != 0 && keyd.uid != getuid() && keyd.uid != door->made_by))
+    if (keyd.uid != 0 && keyd.uid != getuid() && keyd.uid != door->made_by) {
+        if (socket >= 0)
+            close(socket);
         return kw_fail(KW_ERROR_DENIED, "another user answers in place of the private keyd");
-    return KW_OK;
+    }
+    if (socket < 0)
+        return kw_fail(KW_ERROR_UNAVAILABLE, "one of us has too many open files");
+    kw_socket_close(ours);
+    return kw_socket_adopt(ours, socket);
 }
 
 bool kw_door_is_given(void)
@@ -117,18 +135,36 @@ bool kw_door_keep(void)
            (errno != EAGAIN && errno != EACCES);
 }
 
+/* Others may have a copy of `theirs`, but cannot read what is sent through it. */
+static int welcome(int theirs)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
+        send(theirs, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+        return -1;
+    }
+    bool sent = send_socket(theirs, ends[1]);
+    close(ends[1]);
+    if (sent)
+        return ends[0];
+    close(ends[0]);
+    return -1;
+}
+
 int kw_door_admit(void)
 {
     struct pollfd door = {.fd = KW_DOOR_DESCRIPTOR, .events = POLLIN | POLLRDHUP};
+    int socket = -1;
 
-    while (poll(&door, 1, -1) < 0 || (door.revents & ~POLLIN) == 0) {
-        int socket = -1;
+    while (socket < 0 && (poll(&door, 1, -1) < 0 || (door.revents & ~POLLIN) == 0)) {
+        int theirs = receive_socket(door.fd, &(struct ucred){0});
 
-        if (!carry(door.fd, false, MSG_DONTWAIT, SCM_RIGHTS, &socket, sizeof(socket)))
+        if (theirs < 0)
             continue;
-        if (has_type(socket, SOCK_STREAM) && send(socket, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1)
-            return socket;
-        close(socket);
+        if (has_type(theirs, SOCK_STREAM))
+            socket = welcome(theirs);
+        close(theirs);
     }
-    return -1;
+    return socket;
 }

@@ -3,17 +3,21 @@
 import ctypes
 import os
 import signal
+import socket
+import subprocess
 from pathlib import Path
 
+import cbor2
 import nginx_setup
 import pytest
 from harness.conformance_keys import public_key_of
 from harness.conformance_script import Application, share, steps
 from harness.conformance_tasks import check_all, sign_task
 from harness.nginx import Nginx, web_site
-from harness.product import require, wait_until
+from harness.product import KEYD, environment, require, wait_until
 from harness.tls import Load, self_signed
 from harness.tpm_site import load, wait_until_empty
+from harness.wire import frame
 
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -168,3 +172,26 @@ def test_an_idle_family_holds_no_room_after_a_run_of_requests(site, key):
             traffic.wait_for_replies(50)
         assert traffic.errors == []
         wait_until_empty(site.tpm)
+
+
+def test_a_socket_that_went_through_the_door_carries_no_request(site):
+    """Every child has the door's inside, and so could have a copy of that socket."""
+    outside, inside = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    (first, given), (ours, theirs) = socket.socketpair(), socket.socketpair()
+    hello = frame(cbor2.dumps({"op": "hello", "version": 1, "oldest_version": 1}))
+    with Orphans() as orphans:
+        with outside, inside, first, given, ours, theirs:
+            command = ["sh", "-c", 'exec "$@" 3>&1 >/dev/null', "sh", KEYD, "--private"]
+            command += ["backend=tpm", f"tcti={site.tpm.tcti}"]
+            subprocess.run(command, stdin=given, stdout=inside, env=environment(KEYD), check=True)
+            ours.settimeout(60)
+            socket.send_fds(outside, [b"\0"], [theirs.fileno()])
+            theirs.close()
+            sockets = socket.recv_fds(ours, 1, 1)[1]
+            assert len(sockets) == 1
+            assert ours.recv(1) == b""
+            with socket.socket(fileno=sockets[0]) as connection:
+                connection.settimeout(60)
+                connection.sendall(hello)
+                assert cbor2.loads(connection.recv(4096)[4:]) == {"op": "ok", "version": 1}
+        assert [exit_status(keyd) for keyd in orphans.other_than()] == [0]

@@ -101,7 +101,9 @@ static kw_status reach_private(kw_connection *connection, kw_launcher *launcher,
         return adopt_socket(connection, -1);
     kw_status status = adopt_socket(connection, ends[0]);
     if (status == KW_OK)
-        status = kw_launcher_connect(launcher, connection->socket.descriptor, ends[1], deadline);
+        status = kw_launcher_connect(launcher, &connection->socket, ends[1], deadline);
+    if (status == KW_OK)
+        connection->channel.stream.socket = connection->socket.descriptor;
     close(ends[1]);
     return status;
 }

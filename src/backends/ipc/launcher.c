@@ -119,7 +119,7 @@ static kw_status start(const kw_launcher *launcher, int socket)
     return KW_OK;
 }
 
-kw_status kw_launcher_connect(kw_launcher *launcher, int ours, int theirs, int64_t deadline)
+kw_status kw_launcher_connect(kw_launcher *launcher, kw_socket *ours, int theirs, int64_t deadline)
 {
     kw_status status = kw_door_open(&launcher->door);
 
