@@ -81,6 +81,7 @@ def test_twenty_restarts_of_keyd_under_load_lose_no_handshake():
                 assert load.errors == []
 
 
+@pytest.mark.threads
 def test_a_frozen_keyd_gives_a_timeout_and_then_nginx_recovers():
     with web_site() as site:
         nginx = nginx_for(site)
