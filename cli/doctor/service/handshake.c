@@ -71,7 +71,7 @@ void kw_port_free(kw_port *port)
 static bool conclude(kw_port *port, kw_outcome outcome, const char *reason)
 {
     port->outcome = outcome;
-    snprintf(port->reason, sizeof(port->reason), "%s", reason);
+    snprintf(port->reason, sizeof(port->reason), "%.*s", (int)sizeof(port->reason) - 1, reason);
     return false;
 }
 
