@@ -276,5 +276,7 @@ def test_without_doctor_openssls_own_messages_are_as_documented(site):
     other = site.genkey("p256", "other.pem")
     assert "key values mismatch" in Nginx(site, other, certificate).test_config(1)
     edit(site.config, r"(?m)^activate = 1\n", "")
-    assert "library has no ciphers" in Nginx(site, key, certificate).test_config(1)
+    is_terse = run("openssl", "version").stdout.split()[1] >= "3.5"
+    words = "test failed" if is_terse else "library has no ciphers"
+    assert words in Nginx(site, key, certificate).test_config(1)
     assert "unsupported" in site.openssl("dgst", "-sha256", key, status=1).stderr
