@@ -22,6 +22,7 @@ core = static_library(
   'core/crypto/raw_rsa.c',
   'core/crypto/request.c',
   'core/crypto/software.c',
+  'core/keyfile/hkdf.c',
   'core/keyfile/holder.c',
   'core/keyfile/hpke.c',
   'core/keyfile/keyfile.c',

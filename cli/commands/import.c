@@ -12,7 +12,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static kw_status check(const kw_arguments *arguments)
 {
@@ -101,11 +100,9 @@ static kw_keyfile *read_earlier(const kw_output *output, const char *original)
 {
     kw_buffer contents = {0};
     kw_keyfile *file = NULL;
-    struct stat info;
 
-    if (!output->replace && stat(output->path, &info) == 0 && S_ISREG(info.st_mode) &&
-        !kw_path_same_file(original, output->path) &&
-        kw_file_read(output->path, &contents) == KW_OK)
+    if (!output->replace && !kw_path_same_file(original, output->path) &&
+        kw_file_read_regular(output->path, &contents, NULL) == KW_OK)
         (void)kw_keyfile_from_contents(kw_buffer_span(&contents), &file);
     kw_buffer_free(&contents);
     return file;

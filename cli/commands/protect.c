@@ -8,6 +8,7 @@
 #include "print/print.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static kw_status check(const kw_arguments *arguments)
@@ -31,10 +32,16 @@ static kw_status read_passphrase_once(const char *passin, kw_buffer *source)
     return status == KW_OK ? kw_buffer_status(source) : status;
 }
 
+static bool is_host_key(const char *path)
+{
+    return strncmp(basename(path), "ssh_host_", strlen("ssh_host_")) == 0;
+}
+
 /* Files whose readers cannot use a sealed key. */
 static kw_status check_may_be_sealed(kw_invocation *invocation, const char *path)
 {
     char folder[PATH_MAX];
+    char real[PATH_MAX];
     const kw_settings *settings;
     const char *tls_key = kw_invocation_settings(invocation, &settings) == KW_OK
                               ? kw_settings_get(settings, KW_SETTING_TLS_KEY)
@@ -48,7 +55,7 @@ static kw_status check_may_be_sealed(kw_invocation *invocation, const char *path
     if (tls_key != NULL && kw_path_same_file(path, tls_key))
         return kw_fail(KW_ERROR_INVALID,
                        "%s is the `tls_key` that reaches keyd, and must stay plain", path);
-    if (strncmp(basename(path), "ssh_host_", strlen("ssh_host_")) == 0)
+    if (is_host_key(path) || (realpath(path, real) != NULL && is_host_key(real)))
         return kw_fail(KW_ERROR_INVALID,
                        "%s is a host key of sshd, which could lock you out" KW_FIX
                        "seal a copy with `keyward import`",

@@ -361,7 +361,7 @@ const kw_command kw_command_reseal = {
     .name = "reseal",
     .summary = "Add or drop holders of a key",
     .synopsis = "FILE [--root FILE] [--add B,B] [--pcrs PCRS]\n"
-                "                      [--volatile] [--drop HOLDER]",
+                "                      [--volatile] [--no-recovery] [--drop HOLDER]",
     .help = "Adds and drops slots of a key file in place, keeping its owner, mode and links.\n"
             "It proves each new slot, and a remaining slot before it drops one.\n\n"
             "Options:\n"
@@ -372,13 +372,14 @@ const kw_command kw_command_reseal = {
             "                 kind that only one slot has, ipc, root:FILE or public:FILE\n"
             "  --root FILE    A root that opens one of the slots (default: the configured root)\n"
             "  --volatile     Accept an SMM driver with no TPM, whose slot ends at the next boot\n"
+            "  --no-recovery  Add no slot for the setting `recovery`\n"
             "  --config FILE  Where the settings are (default: $OPENSSL_CONF)\n\n"
             "Example, which moves a key from the application into keyd:\n"
             "  keyward reseal key.pem --add ipc --drop inproc\n",
     .operand = "FILE",
     .optional = KW_OPTION_BIT(KW_OPTION_ROOT) | KW_OPTION_BIT(KW_OPTION_PCRS) |
                 KW_OPTION_BIT(KW_OPTION_VOLATILE) | KW_OPTION_BIT(KW_OPTION_ADD) |
-                KW_OPTION_BIT(KW_OPTION_DROP),
+                KW_OPTION_BIT(KW_OPTION_DROP) | KW_OPTION_BIT(KW_OPTION_NO_RECOVERY),
     .check = check,
     .run = run,
 };

@@ -96,7 +96,7 @@ static kw_status finish_pending(kw_edit *edit)
     if (lstat(edit->pending, &info) != 0 || !S_ISREG(info.st_mode) ||
         (info.st_uid != geteuid() && info.st_uid != edit->info.st_uid))
         return KW_OK;
-    kw_status status = kw_file_read(edit->pending, &pending);
+    kw_status status = kw_file_read_regular(edit->pending, &pending, NULL);
     if (status == KW_OK &&
         was_being_written(kw_buffer_span(&edit->contents), kw_buffer_span(&pending))) {
         status = overwrite(edit->descriptor, kw_buffer_span(&pending)) &&
@@ -118,7 +118,7 @@ static kw_status settle_leftover_backup(const kw_edit *edit)
 
     if (!kw_path_exists(edit->backup))
         return KW_OK;
-    kw_status status = kw_file_read(edit->backup, &saved);
+    kw_status status = kw_file_read_regular(edit->backup, &saved, NULL);
     if (status == KW_OK && !kw_span_equal(kw_buffer_span(&saved), kw_buffer_span(&edit->contents)))
         status = kw_fail(KW_ERROR_FILE,
                          "an earlier change to %s was interrupted, and %s holds the file as it "
@@ -150,13 +150,17 @@ kw_status kw_edit_open(kw_edit *edit, const char *path)
     return status == KW_OK ? settle_leftover_backup(edit) : status;
 }
 
-/* Other programs ignore our lock, and what one of them has put there may be a new key. */
-static kw_status check_unchanged(const kw_edit *edit)
+/*
+ * Other programs ignore our lock, and what one of them has put there may be a new key. Finding the
+ * file in the draft's folder also shows that no link has led the draft elsewhere.
+ */
+static kw_status check_unchanged(const kw_edit *edit, const kw_draft *draft)
 {
     const struct stat *then = &edit->info;
     struct stat now;
 
-    if (stat(edit->path, &now) == 0 && now.st_ino == then->st_ino && now.st_size == then->st_size &&
+    if (fstatat(draft->folder, basename(edit->path), &now, AT_SYMLINK_NOFOLLOW) == 0 &&
+        now.st_dev == then->st_dev && now.st_ino == then->st_ino && now.st_size == then->st_size &&
         now.st_mtim.tv_sec == then->st_mtim.tv_sec && now.st_mtim.tv_nsec == then->st_mtim.tv_nsec)
         return KW_OK;
     return kw_fail(KW_ERROR_FILE, "another program is changing %s" KW_FIX "try again", edit->path);
@@ -171,9 +175,27 @@ static kw_status replace_by_rename(const kw_edit *edit, kw_span contents)
     if (status == KW_OK)
         status = kw_draft_resemble(&draft, edit->descriptor);
     if (status == KW_OK)
-        status = check_unchanged(edit);
+        status = check_unchanged(edit, &draft);
     if (status == KW_OK)
         status = kw_draft_publish(&draft, true);
+    kw_draft_close(&draft);
+    return status;
+}
+
+/* Writes the spare, and reserves `size` bytes for the file itself. */
+static kw_status write_spare(const kw_edit *edit, const char *path, kw_span contents, size_t size,
+                             bool replace)
+{
+    kw_draft draft;
+
+    kw_status status = kw_draft_write(&draft, path, contents);
+    if (status == KW_OK)
+        status = check_unchanged(edit, &draft);
+    if (status == KW_OK && fallocate(edit->descriptor, FALLOC_FL_KEEP_SIZE, 0, (off_t)size) != 0 &&
+        errno != EOPNOTSUPP)
+        status = kw_fail(KW_ERROR_FILE, "cannot write %s: %m", edit->path);
+    if (status == KW_OK)
+        status = kw_draft_publish(&draft, replace && kw_path_exists(path));
     kw_draft_close(&draft);
     return status;
 }
@@ -181,32 +203,25 @@ static kw_status replace_by_rename(const kw_edit *edit, kw_span contents)
 /* Writing into the file itself is not atomic, so a spare copy of either version covers the gap. */
 static kw_status replace_in_place(const kw_edit *edit, kw_span contents, bool spare_is_new)
 {
-    const kw_output spare = {.path = spare_is_new ? edit->pending : edit->backup,
-                             .mode = KW_MODE_SECRET,
-                             .replace = spare_is_new};
+    const char *spare = spare_is_new ? edit->pending : edit->backup;
     const kw_span before = kw_buffer_span(&edit->contents);
 
     if ((fcntl(edit->descriptor, F_GETFL) & O_ACCMODE) != O_RDWR)
         return kw_fail(KW_ERROR_FILE,
                        "cannot write %s: keeping its links and owner needs write permission on it",
                        edit->path);
-    kw_status status = check_unchanged(edit);
-    if (status != KW_OK)
-        return status;
-    if (fallocate(edit->descriptor, FALLOC_FL_KEEP_SIZE, 0, (off_t)contents.size) != 0 &&
-        errno != EOPNOTSUPP)
-        return kw_fail(KW_ERROR_FILE, "cannot write %s: %m", edit->path);
-    status = kw_output_write(&spare, spare_is_new ? contents : before);
+    kw_status status =
+        write_spare(edit, spare, spare_is_new ? contents : before, contents.size, spare_is_new);
     if (status != KW_OK)
         return status;
     if (overwrite(edit->descriptor, contents))
-        return remove_spare(spare.path);
+        return remove_spare(spare);
 
     status = kw_fail(KW_ERROR_FILE, "cannot write %s: %m", edit->path);
     if (!overwrite(edit->descriptor, before))
         return kw_fail(status, "%s. It may be damaged; %s holds it as it %s", kw_error_message(),
-                       spare.path, spare_is_new ? "should be" : "was");
-    unlink(spare.path);
+                       spare, spare_is_new ? "should be" : "was");
+    unlink(spare);
     return status;
 }
 

@@ -35,46 +35,50 @@ bool kw_write_from_start(int descriptor, kw_span contents)
     return true;
 }
 
-static kw_status choose_temporary_name(const char *path, char name[PATH_MAX])
+static kw_status choose_temporary_name(char name[KW_DRAFT_NAME_SIZE])
 {
-    char parent[PATH_MAX];
     uint64_t number;
 
     if (getrandom(&number, sizeof(number), 0) != sizeof(number))
         return kw_fail(KW_ERROR_INTERNAL, "cannot get random bytes: %m");
-    kw_status status = kw_path_parent(path, parent);
-    if (status != KW_OK)
-        return status;
-    return kw_path_format(name, "%s/.keyward-%016" PRIx64, parent, number);
+    snprintf(name, KW_DRAFT_NAME_SIZE, ".keyward-%016" PRIx64, number);
+    return KW_OK;
 }
 
 /* A file with no name vanishes if we are killed. Not every file system can make one. */
 static kw_status open_draft(kw_draft *draft)
 {
-    char name[PATH_MAX];
-    kw_status status = kw_path_parent(draft->path, name);
+    const int flags = O_WRONLY | O_CLOEXEC;
+    char parent[PATH_MAX];
+    char name[KW_DRAFT_NAME_SIZE];
+
+    kw_status status = kw_path_parent(draft->path, parent);
     if (status != KW_OK)
         return status;
+    draft->folder = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (draft->folder < 0)
+        return fail_to_write(draft->path);
 
     if (kw_path_exists(DESCRIPTOR_FOLDER)) {
-        draft->descriptor = open(name, O_TMPFILE | O_WRONLY | O_CLOEXEC, KW_MODE_SECRET);
+        draft->descriptor = openat(draft->folder, ".", O_TMPFILE | flags, KW_MODE_SECRET);
         if (draft->descriptor >= 0)
             return KW_OK;
         if (errno != EOPNOTSUPP && errno != EISDIR)
             return fail_to_write(draft->path);
     }
-    status = choose_temporary_name(draft->path, name);
+    status = choose_temporary_name(name);
     if (status != KW_OK)
         return status;
-    draft->descriptor = open(name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, KW_MODE_SECRET);
+    draft->descriptor = openat(draft->folder, name, O_CREAT | O_EXCL | flags, KW_MODE_SECRET);
     if (draft->descriptor < 0)
         return fail_to_write(draft->path);
-    return kw_path_format(draft->temporary, "%s", name);
+    memcpy(draft->temporary, name, sizeof(name));
+    return KW_OK;
 }
 
 kw_status kw_draft_write(kw_draft *draft, const char *path, kw_span contents)
 {
-    *draft = (kw_draft){.path = path, .descriptor = -1};
+    *draft = (kw_draft){.path = path, .folder = -1, .descriptor = -1};
 
     kw_status status = open_draft(draft);
     if (status == KW_OK && !kw_write_from_start(draft->descriptor, contents))
@@ -124,26 +128,26 @@ static bool link_draft(const kw_draft *draft, const char *name)
 
     /* NFS can link but not refuse a rename, and FAT can do the reverse. */
     if (draft->temporary[0] != '\0')
-        return renameat2(AT_FDCWD, draft->temporary, AT_FDCWD, name, RENAME_NOREPLACE) == 0 ||
-               link(draft->temporary, name) == 0;
+        return renameat2(draft->folder, draft->temporary, draft->folder, name, RENAME_NOREPLACE) ==
+                   0 ||
+               linkat(draft->folder, draft->temporary, draft->folder, name, 0) == 0;
     snprintf(source, sizeof(source), DESCRIPTOR_FOLDER "/%d", draft->descriptor);
-    return linkat(AT_FDCWD, source, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+    return linkat(AT_FDCWD, source, draft->folder, name, AT_SYMLINK_FOLLOW) == 0;
 }
 
 /* Only rename replaces a file in one step, and it needs a name to start from. */
 static kw_status rename_draft(kw_draft *draft)
 {
     if (draft->temporary[0] == '\0') {
-        char name[PATH_MAX];
-        kw_status status = choose_temporary_name(draft->path, name);
+        char name[KW_DRAFT_NAME_SIZE];
+        kw_status status = choose_temporary_name(name);
         if (status == KW_OK && !link_draft(draft, name))
             status = fail_to_write(draft->path);
-        if (status == KW_OK)
-            status = kw_path_format(draft->temporary, "%s", name);
         if (status != KW_OK)
             return status;
+        memcpy(draft->temporary, name, sizeof(name));
     }
-    if (rename(draft->temporary, draft->path) != 0) {
+    if (renameat(draft->folder, draft->temporary, draft->folder, basename(draft->path)) != 0) {
         kw_status status = errno == EBUSY || errno == EPERM ? KW_ERROR_DENIED : KW_ERROR_FILE;
         return kw_fail(status, "cannot replace %s: %m", draft->path);
     }
@@ -159,7 +163,7 @@ kw_status kw_draft_publish(kw_draft *draft, bool replace)
         return fail_to_write(draft->path);
     if (replace)
         status = rename_draft(draft);
-    else if (!link_draft(draft, draft->path))
+    else if (!link_draft(draft, basename(draft->path)))
         status = fail_to_write(draft->path);
     return status == KW_OK ? kw_path_sync_parent(draft->path) : status;
 }
@@ -169,8 +173,10 @@ void kw_draft_close(kw_draft *draft)
     if (draft->descriptor >= 0)
         close(draft->descriptor);
     if (draft->temporary[0] != '\0')
-        unlink(draft->temporary);
-    *draft = (kw_draft){.descriptor = -1};
+        unlinkat(draft->folder, draft->temporary, 0);
+    if (draft->folder >= 0)
+        close(draft->folder);
+    *draft = (kw_draft){.folder = -1, .descriptor = -1};
 }
 
 static kw_status check_not_a_root(const char *path, const struct stat *info)
@@ -179,7 +185,7 @@ static kw_status check_not_a_root(const char *path, const struct stat *info)
 
     if ((size_t)info->st_size > KW_FILE_LIMIT)
         return KW_OK;
-    kw_status status = kw_file_read(path, &contents);
+    kw_status status = kw_file_read_regular(path, &contents, NULL);
     if (status != KW_OK)
         status = kw_fail_within(status, "%s already exists, and may be a root", path);
     else if (kw_input_is_root(kw_buffer_span(&contents)))

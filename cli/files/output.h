@@ -8,6 +8,7 @@
 
 #define KW_MODE_SECRET 0600
 #define KW_MODE_PUBLIC 0644
+#define KW_DRAFT_NAME_SIZE sizeof(".keyward-0123456789abcdef")
 
 typedef struct kw_output {
     const char *path;
@@ -25,8 +26,9 @@ kw_status kw_output_write(const kw_output *output, kw_span contents);
 /* The steps of kw_output_write, for a caller that gives the file its attributes itself. */
 typedef struct kw_draft {
     const char *path;
+    int folder; /* held open, so that a link put in its place redirects no later step */
     int descriptor;
-    char temporary[PATH_MAX]; /* empty while the file has no name */
+    char temporary[KW_DRAFT_NAME_SIZE]; /* within `folder`; empty while the file has no name */
 } kw_draft;
 
 /* Writes a private file beside `path`. Call kw_draft_close afterwards, also after a failure. */

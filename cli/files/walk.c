@@ -38,7 +38,7 @@ static kw_status visit_file(kw_walk *walk, const FTSENT *entry)
         return kept != NULL ? KW_OK : kw_fail_memory();
     }
     const char *path = entry->fts_info == FTS_SL ? real : entry->fts_path;
-    kw_status status = kw_file_read(path, &contents);
+    kw_status status = kw_file_read_regular(path, &contents, NULL);
     if (status == KW_OK)
         status = walk->visit(path, kw_buffer_span(&contents), walk->context);
     kw_buffer_free(&contents);

@@ -40,11 +40,34 @@ bool kw_certbot_owns(const char *path, char folder[PATH_MAX])
     return false;
 }
 
+/*
+ * Checks the owner of each folder from `top` down to `path`. By a link, an owner chooses what is
+ * read or written, so each must be root, the caller or `trusted`.
+ */
+static kw_status check_owners(const char *top, const char *path, uid_t trusted)
+{
+    char folder[PATH_MAX];
+    struct stat info;
+
+    for (const char *end = path + strlen(top); end != NULL; end = strchr(end + 1, '/')) {
+        kw_status status = kw_path_format(folder, "%.*s", (int)(end - path), path);
+        if (status != KW_OK)
+            return status;
+        if (stat(folder, &info) == 0 && info.st_uid != 0 && info.st_uid != geteuid() &&
+            info.st_uid != trusted)
+            return kw_fail(KW_ERROR_DENIED,
+                           "%s belongs to another user, whose links could reach any file" KW_FIX
+                           "run this as the user that runs certbot, and give that user the folder",
+                           folder);
+    }
+    return KW_OK;
+}
+
 static bool is_up_to_date(const kw_protection *run, const char *path, const EVP_PKEY *key)
 {
     kw_buffer contents = {0};
     kw_keyfile *file = NULL;
-    bool works = kw_file_read(path, &contents) == KW_OK &&
+    bool works = kw_file_read_regular(path, &contents, NULL) == KW_OK &&
                  kw_keyfile_from_contents(kw_buffer_span(&contents), &file) == KW_OK &&
                  EVP_PKEY_eq(key, file->public) == 1 &&
                  kw_prove_slots(&run->holders, file) == KW_OK;
@@ -55,7 +78,7 @@ static bool is_up_to_date(const kw_protection *run, const char *path, const EVP_
 }
 
 /* Keeps the readers that the sealed file has, or at first gives it those of certbot's. */
-static kw_status write_sealed(const char *path, const char *plain, kw_span contents)
+static kw_status write_sealed(const char *path, int plain, kw_span contents)
 {
     const kw_output output = {.path = path, .replace = true};
     kw_draft draft;
@@ -63,7 +86,8 @@ static kw_status write_sealed(const char *path, const char *plain, kw_span conte
     kw_status status = kw_output_check(&output);
     if (status != KW_OK)
         return status;
-    int model = open(kw_path_exists(path) ? path : plain, O_RDONLY | O_CLOEXEC);
+    int model = kw_path_exists(path) ? open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
+                                     : dup(plain);
     if (model < 0)
         return kw_fail(KW_ERROR_FILE, "cannot read the permissions for %s: %m", path);
     status = kw_draft_write(&draft, path, contents);
@@ -76,13 +100,18 @@ static kw_status write_sealed(const char *path, const char *plain, kw_span conte
     return status;
 }
 
-static kw_status seal_beside(kw_protection *run, const char *plain, const char *path)
+static kw_status seal_beside(kw_protection *run, const char *live, const char *plain,
+                             const char *path)
 {
     kw_buffer contents = {0};
     kw_buffer sealed = {0};
     EVP_PKEY *key = NULL;
+    struct stat info;
+    int source;
 
-    kw_status status = kw_file_read(plain, &contents);
+    kw_status status = kw_file_read_regular(plain, &contents, &source);
+    if (status == KW_OK)
+        status = check_owners(live, path, fstat(source, &info) == 0 ? info.st_uid : 0);
     if (status == KW_OK)
         status = kw_input_parse_plain_key(plain, kw_buffer_span(&contents), &key);
     if (status == KW_OK && is_up_to_date(run, path, key)) {
@@ -90,10 +119,12 @@ static kw_status seal_beside(kw_protection *run, const char *plain, const char *
     } else if (status == KW_OK) {
         status = kw_protection_seal(run, plain, kw_buffer_span(&contents), &sealed);
         if (status == KW_OK && !run->is_dry_run)
-            status = write_sealed(path, plain, kw_buffer_span(&sealed));
+            status = write_sealed(path, source, kw_buffer_span(&sealed));
         if (status == KW_OK)
             status = kw_protection_note_sealed(run, path);
     }
+    if (source >= 0)
+        close(source);
     EVP_PKEY_free(key);
     kw_buffer_free(&contents);
     kw_buffer_free(&sealed);
@@ -111,7 +142,7 @@ static kw_status protect_site(kw_protection *run, const char *live, const char *
     if (status != KW_OK)
         return status;
     if (kw_path_exists(plain))
-        return seal_beside(run, plain, sealed);
+        return seal_beside(run, live, plain, sealed);
     if (kw_path_exists(sealed))
         kw_print_warning("certbot no longer has the key of %s; remove its folder, or certbot "
                          "cannot use that name again",
@@ -199,7 +230,8 @@ static kw_status write_hook(const kw_protection *run, const char *path, kw_span 
     const kw_output output = {.path = path, .mode = MODE_PROGRAM, .replace = true};
     char folder[PATH_MAX];
     kw_buffer present = {0};
-    bool is_there = access(path, X_OK) == 0 && kw_file_read(path, &present) == KW_OK &&
+    bool is_there = access(path, X_OK) == 0 &&
+                    kw_file_read_regular(path, &present, NULL) == KW_OK &&
                     kw_span_equal(script, kw_buffer_span(&present));
 
     kw_buffer_free(&present);
@@ -237,6 +269,8 @@ kw_status kw_certbot_protect(kw_protection *run, const char *folder, const kw_ar
                        "%s is not certbot's folder: it has neither live nor renewal-hooks" KW_FIX
                        "name the one above those, such as /etc/letsencrypt",
                        folder);
+    if (status == KW_OK)
+        status = check_owners(real, hook, 0);
     /* The hook comes first: without it a sealed key would fall behind its certificate. */
     if (status == KW_OK)
         status = compose_hook(real, arguments, invocation, &script);

@@ -1,5 +1,7 @@
 #include "keys/holders.h"
 
+#include "print/print.h"
+
 #include <string.h>
 #include <unistd.h>
 
@@ -113,8 +115,11 @@ static kw_status open_implied(kw_invocation *invocation, kw_holders *holders)
     kw_open_holder opened = {0};
     const kw_settings *settings;
 
-    if (kw_invocation_settings(invocation, &settings) != KW_OK)
+    if (kw_invocation_settings(invocation, &settings) != KW_OK) {
+        if (invocation->config_option != NULL)
+            kw_print_warning("no setting `recovery` applies: %s", kw_error_message());
         return KW_OK;
+    }
     const char *path = kw_settings_get(settings, KW_SETTING_RECOVERY);
     if (path == NULL)
         return KW_OK;

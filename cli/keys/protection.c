@@ -101,11 +101,8 @@ static kw_status try_file(const kw_protection *run, const char *path, bool *chan
 {
     kw_buffer contents = {0};
     kw_buffer sealed = {0};
-    struct stat info;
 
-    kw_status status = stat(path, &info) == 0 && !S_ISREG(info.st_mode)
-                           ? kw_fail(KW_ERROR_FILE, "%s is not a regular file", path)
-                           : kw_file_read(path, &contents);
+    kw_status status = kw_file_read_regular(path, &contents, NULL);
     if (status == KW_OK)
         status = kw_protection_seal(run, path, kw_buffer_span(&contents), &sealed);
     *changed = !kw_span_equal(kw_buffer_span(&contents), kw_buffer_span(&sealed));

@@ -1,5 +1,6 @@
 """Recovery by public key, and the way out."""
 
+import hashlib
 import shutil
 
 import pytest
@@ -90,6 +91,20 @@ def test_reseal_adds_the_slot_only_to_a_key_that_it_opens(site):
     assert names(key) == ["inproc", "keyd"]
 
 
+def test_reseal_can_leave_out_the_slot(site):
+    key = site.genkey("p256")
+    add_recovery(site)
+    site.keyward("reseal", key, "--add", f"root:{site.folder}/keyd.root", "--no-recovery")
+    assert names(key) == ["inproc", "keyd"]
+
+
+def test_an_unreadable_config_does_not_cost_the_slot_in_silence(site):
+    genkey = [KEYWARD, "genkey", "--type", "p256", "--for", f"root:{site.folder}/keyd.root"]
+    genkey += ["--out", site.folder / "key.pem", "--force"]
+    assert "`recovery`" in run(*genkey, "--config", site.folder / "mistyped").stderr
+    assert run(*genkey).stderr == ""
+
+
 def test_a_public_slot_is_never_left_alone_unproved(site):
     key = site.genkey("p256")
     root = add_recovery(site)
@@ -140,6 +155,21 @@ def test_no_changed_byte_leaves_a_public_half_that_seals(site):
         assert "the setting `recovery`" in result.stderr
     public.write_bytes(b"\xef\xbb\xbfmail\r\n" + der.pem(body, label).replace(b"\n", b"\r\n"))
     assert names(site.genkey("p256")) == ["inproc", "recovery"]
+
+
+@pytest.mark.parametrize("point", [0, 1], ids=["order 2", "order 4"])
+def test_a_public_half_of_low_order_seals_nothing(site, point):
+    add_recovery(site)
+    public, key = site.folder / "recovery.pub", site.folder / "site.key"
+    [body] = der.pem_bodies(public.read_bytes())
+    # It ends with the point and the checksum of its fields, each 32 bytes after a header of 2.
+    start = 2 + (body[1] & 0x7F if body[1] & 0x80 else 0)
+    fields = body[start:-66] + point.to_bytes(32, "little")
+    forged = body[:start] + fields + body[-34:-32] + hashlib.sha256(fields).digest()
+    public.write_bytes(der.pem(forged, "KEYWARD RECOVERY PUBLIC KEY"))
+    plain = plain_key(key)
+    assert "cannot agree on a secret" in site.keyward("protect", key, status=1).stderr
+    assert key.read_bytes() == plain
 
 
 def test_a_wrong_file_for_a_public_half_is_named(site):

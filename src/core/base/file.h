@@ -8,3 +8,9 @@
 
 /* Refuses more than KW_FILE_LIMIT bytes. Errors name the path. Leaves no copy in stdio buffers. */
 kw_status kw_file_read(const char *path, kw_buffer *contents);
+
+/*
+ * The same for a name that was found rather than given, so that a pipe or device is refused.
+ * Unless `kept` is NULL it gets the open file, which the caller closes, or -1 on failure.
+ */
+kw_status kw_file_read_regular(const char *path, kw_buffer *contents, int *kept);

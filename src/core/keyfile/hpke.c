@@ -1,9 +1,8 @@
 #include "core/keyfile/hpke.h"
 
 #include "core/crypto/context.h"
+#include "core/keyfile/hkdf.h"
 
-#include <openssl/core_names.h>
-#include <openssl/kdf.h>
 #include <string.h>
 
 #define HASH_SIZE 32
@@ -16,25 +15,6 @@
 static const kw_span kem_suite = BYTES("KEM\x00\x20");
 static const kw_span whole_suite = BYTES("HPKE\x00\x20\x00\x01\x00\x03");
 static const kw_span nothing = BYTES("");
-
-static bool run_hkdf(int mode, kw_span key, const char *other_name, kw_span other, uint8_t *output,
-                     size_t size)
-{
-    OSSL_PARAM params[] = {
-        OSSL_PARAM_construct_utf8_string(OSSL_KDF_PARAM_DIGEST, "SHA256", 0),
-        OSSL_PARAM_construct_int(OSSL_KDF_PARAM_MODE, &mode),
-        OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_KEY, (void *)key.data, key.size),
-        OSSL_PARAM_construct_octet_string(other_name, (void *)other.data, other.size),
-        OSSL_PARAM_END,
-    };
-    EVP_KDF *hkdf = EVP_KDF_fetch(kw_crypto_context(), "HKDF", NULL);
-    EVP_KDF_CTX *context = hkdf != NULL ? EVP_KDF_CTX_new(hkdf) : NULL;
-    bool done = context != NULL && EVP_KDF_derive(context, output, size, params) == 1;
-
-    EVP_KDF_CTX_free(context);
-    EVP_KDF_free(hkdf);
-    return done;
-}
 
 static bool append_labeled(kw_buffer *output, kw_span suite, const char *label, kw_span value)
 {
@@ -51,8 +31,8 @@ static bool extract(kw_span suite, kw_span salt, const char *label, kw_span inpu
 {
     kw_buffer labeled = {0};
     bool done = append_labeled(&labeled, suite, label, input) &&
-                run_hkdf(EVP_KDF_HKDF_MODE_EXTRACT_ONLY, kw_buffer_span(&labeled),
-                         OSSL_KDF_PARAM_SALT, salt, output, HASH_SIZE);
+                kw_hkdf(EVP_KDF_HKDF_MODE_EXTRACT_ONLY, kw_buffer_span(&labeled), salt, nothing,
+                        output, HASH_SIZE);
 
     kw_buffer_free(&labeled);
     return done;
@@ -69,8 +49,8 @@ static bool derive(kw_span suite, kw_span salt, const char *input_label, kw_span
     kw_buffer_append(&labeled, (kw_span){length, sizeof(length)});
     bool done = append_labeled(&labeled, suite, info_label, info) &&
                 extract(suite, salt, input_label, input, extracted) &&
-                run_hkdf(EVP_KDF_HKDF_MODE_EXPAND_ONLY, (kw_span){extracted, HASH_SIZE},
-                         OSSL_KDF_PARAM_INFO, kw_buffer_span(&labeled), output, size);
+                kw_hkdf(EVP_KDF_HKDF_MODE_EXPAND_ONLY, (kw_span){extracted, HASH_SIZE}, nothing,
+                        kw_buffer_span(&labeled), output, size);
     explicit_bzero(extracted, sizeof(extracted));
     kw_buffer_free(&labeled);
     return done;

@@ -4,10 +4,9 @@
 #include "core/base/file.h"
 #include "core/base/pem.h"
 #include "core/crypto/context.h"
+#include "core/keyfile/hkdf.h"
 #include "core/keyfile/recovery.h"
 
-#include <openssl/core_names.h>
-#include <openssl/kdf.h>
 #include <openssl/rand.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,25 +19,12 @@
 
 static const kw_der_format format = {"root", "keyward root", 1};
 
-/* HKDF-SHA-256 (RFC 5869) from the root's secret. */
 static bool derive(const kw_root *root, kw_span salt, const char *info, uint8_t *output,
                    size_t size)
 {
-    OSSL_PARAM params[] = {
-        OSSL_PARAM_construct_utf8_string(OSSL_KDF_PARAM_DIGEST, "SHA256", 0),
-        OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_KEY, (void *)root->secret,
-                                          sizeof(root->secret)),
-        OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_SALT, (void *)salt.data, salt.size),
-        OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_INFO, (void *)info, strlen(info)),
-        OSSL_PARAM_END,
-    };
-    EVP_KDF *hkdf = EVP_KDF_fetch(kw_crypto_context(), "HKDF", NULL);
-    EVP_KDF_CTX *context = hkdf != NULL ? EVP_KDF_CTX_new(hkdf) : NULL;
-    bool done = context != NULL && EVP_KDF_derive(context, output, size, params) == 1;
-
-    EVP_KDF_CTX_free(context);
-    EVP_KDF_free(hkdf);
-    return done;
+    return kw_hkdf(EVP_KDF_HKDF_MODE_EXTRACT_AND_EXPAND,
+                   (kw_span){root->secret, sizeof(root->secret)}, salt, kw_span_of_text(info),
+                   output, size);
 }
 
 /* The id depends on the secret and the role, so it is also the root file's checksum. */
