@@ -19,12 +19,20 @@ typedef struct method {
     const char *instance; /* of Ed25519, if the name implies one */
 } method;
 
+/* How far a sealed key's message has got. */
+typedef enum progress {
+    EMPTY,
+    BEGUN,
+    ENDED
+} progress;
+
 typedef struct named {
     const method *method;
     kw_operation_context *inner;
     bool sealed;       /* signs in the backend; otherwise the shadow does all the work */
     bool takes_hash;   /* the input is hashed already */
     kw_buffer pending; /* the message so far, for a sealed key that signs it whole */
+    progress message;
 } named;
 
 typedef int init_fn(EVP_PKEY_CTX *, EVP_SIGNATURE *, const OSSL_PARAM[]);
@@ -59,6 +67,7 @@ static void *duplicate(void *context)
         return NULL;
     copy->sealed = self->sealed;
     copy->takes_hash = self->takes_hash;
+    copy->message = self->message;
     kw_buffer_append(&copy->pending, kw_buffer_span(&self->pending));
     if (!copy->pending.failed && !self->pending.failed)
         return copy;
@@ -73,6 +82,7 @@ static bool prepare(named *self, const kw_provider_key *key, bool signs)
 
     kw_buffer_free(&self->pending);
     self->takes_hash = false;
+    self->message = EMPTY;
     self->sealed = signs && chosen != NULL && chosen->secret != NULL &&
                    kw_secret_ordinary(chosen->secret) == NULL;
     return self->sealed;
@@ -155,12 +165,26 @@ static int recover_init(void *context, void *key, const OSSL_PARAM params[])
     return start_shadow(context, key, EVP_PKEY_verify_recover_init_ex2, params);
 }
 
+/* Refuses a call that comes after `latest`: it would sign a mix of two messages, or drop one. */
+static bool advance(named *self, progress latest, progress next)
+{
+    if (self->message > latest)
+        return kw_provider_result(self->inner->provider,
+                                  kw_fail(KW_ERROR_INVALID,
+                                          "this context has been given a message already" KW_FIX
+                                          "start the operation again"));
+    self->message = next;
+    return true;
+}
+
 static int sign_update(void *context, const uint8_t *data, size_t size)
 {
     named *self = context;
 
     if (!self->sealed)
         return EVP_PKEY_sign_message_update(self->inner->shadow, data, size) == 1;
+    if (!advance(self, BEGUN, BEGUN))
+        return 0;
     if (self->method->digest != NULL)
         return kw_signature_hash_update(self->inner, data, size);
     kw_buffer_append(&self->pending, (kw_span){data, size});
@@ -169,11 +193,13 @@ static int sign_update(void *context, const uint8_t *data, size_t size)
 
 static int sign_final(void *context, uint8_t *signature, size_t *size, size_t capacity)
 {
-    const named *self = context;
+    named *self = context;
 
     *size = capacity;
     if (!self->sealed)
         return EVP_PKEY_sign_message_final(self->inner->shadow, signature, size) == 1;
+    if (signature != NULL && !advance(self, BEGUN, ENDED))
+        return 0;
     if (self->method->digest != NULL)
         return kw_signature_hash_final(self->inner, signature, size, capacity);
     return kw_provider_result(self->inner->provider, kw_buffer_status(&self->pending)) &&
@@ -184,7 +210,7 @@ static int sign_final(void *context, uint8_t *signature, size_t *size, size_t ca
 static int sign(void *context, uint8_t *signature, size_t *size, size_t capacity,
                 const uint8_t *input, size_t input_size)
 {
-    const named *self = context;
+    named *self = context;
     const kw_operation_context *inner = self->inner;
 
     *size = capacity;
@@ -192,6 +218,8 @@ static int sign(void *context, uint8_t *signature, size_t *size, size_t capacity
         return (inner->message != NULL
                     ? EVP_DigestSign(inner->message, signature, size, input, input_size)
                     : EVP_PKEY_sign(inner->shadow, signature, size, input, input_size)) == 1;
+    if (signature != NULL && !advance(self, EMPTY, EMPTY))
+        return 0;
     if (self->method->digest == NULL || self->takes_hash)
         return kw_signature_sign(self->inner, signature, size, capacity, input, input_size);
     return (signature == NULL || sign_update(context, input, input_size)) &&

@@ -198,6 +198,25 @@ def test_a_signature_fetched_by_name_serves_sealed_and_ordinary_keys(ipc_site, k
             assert [output_of(verdict) for verdict in verdicts] and forged[-1].failed
 
 
+@pytest.mark.parametrize(
+    ("key_type", "name", "first", "second"),
+    [
+        ("p256", "ECDSA-SHA256", "run *3", "run *3"),
+        ("rsa2048", "RSA-SHA256", "?run *3 1", "run *3"),
+        ("rsa2048", "RSA-SHA256", "update 00; final", "update 00"),
+        ("p256", "ECDSA-SHA256", "update 00; final; dup", "final"),
+        ("rsa2048", "RSA-SHA256", "update 00", "run *3"),
+        ("ed25519", "ED25519", "update 00", "run *3"),
+    ],
+)
+def test_a_fetched_signature_never_mixes_two_messages(ipc_site, key_type, name, first, second):
+    start = f"named sign {name}"
+    load = f"load pem {ipc_site.genkey(key_type)}"
+    _, mixed, afresh = ipc_site.operate([load, f"{start}; {first}; {second}", f"{start}; run *3"])
+    assert mixed[-1].failed and "start the operation again" in mixed[-1].errors
+    assert output_of(afresh)
+
+
 @pytest.mark.parametrize(("key_type", "name"), [("p256", "ECDSA"), ("rsa2048", "RSA")])
 def test_a_signature_fetched_from_keyward_signs_a_hash(ipc_site, key_type, name):
     plain = ipc_site.ordinary_key(key_type)
