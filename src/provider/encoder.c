@@ -77,17 +77,21 @@ static int takes_any([[maybe_unused]] void *provider, [[maybe_unused]] int selec
 
 static kw_status file_of(const encoder *self, const kw_provider_key *key, const kw_keyfile **file)
 {
+    const char *form = self->chooses_format ? OUTPUT_FORMATS : NULL;
+
+    for (size_t i = 0; form == NULL && i < KW_COUNT(key->forms); i++)
+        form = key->forms[i];
     if (self->wants_passphrase)
         return kw_fail(KW_ERROR_UNSUPPORTED,
                        "a Keyward key file is sealed to its holder, and cannot be encrypted with a "
                        "passphrase too" KW_FIX
                        "leave out the cipher (for `openssl req`, add -noenc)");
-    if (key->form != NULL || self->chooses_format)
+    if (form != NULL)
         return kw_fail(
             KW_ERROR_UNSUPPORTED,
             "a Keyward key file has one form, and cannot follow the parameter '%s'" KW_FIX
             "leave it out, or write the public key alone",
-            key->form != NULL ? key->form : OUTPUT_FORMATS);
+            form);
     return kw_secret_file(key->secret, file);
 }
 

@@ -16,7 +16,8 @@ typedef struct kw_provider_key {
     EVP_PKEY *public;  /* NULL in a new key */
     bool has_public;   /* false while `public` holds only parameters */
     kw_secret *secret; /* NULL in a public key */
-    const char *form;  /* the parameter that asks for a form that a key file lacks, or NULL */
+    /* Each is NULL, or the name of a parameter that asks for a form that a key file lacks. */
+    const char *forms[3];
 } kw_provider_key;
 
 /* NULL if out of memory. */

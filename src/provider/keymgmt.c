@@ -217,11 +217,11 @@ static void note_form(kw_provider_key *key, const OSSL_PARAM params[])
     int included = 1;
 
     for (size_t i = 0; i < KW_COUNT(forms); i++) {
-        if (mentions(params, forms[i][0]) && departs(params, forms[i][0], forms[i][1]))
-            key->form = forms[i][0];
+        if (mentions(params, forms[i][0]))
+            key->forms[i] = departs(params, forms[i][0], forms[i][1]) ? forms[i][0] : NULL;
     }
-    if (include != NULL && OSSL_PARAM_get_int(include, &included) && !included)
-        key->form = OSSL_PKEY_PARAM_EC_INCLUDE_PUBLIC;
+    if (include != NULL && OSSL_PARAM_get_int(include, &included))
+        key->forms[KW_COUNT(forms)] = included ? NULL : OSSL_PKEY_PARAM_EC_INCLUDE_PUBLIC;
 }
 
 static int set_params(void *keydata, const OSSL_PARAM params[])

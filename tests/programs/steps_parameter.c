@@ -46,6 +46,13 @@ static bool set(kw_session *session, char **words)
            EVP_PKEY_CTX_set_params(session->context, kw_session_take_parameters(session)) > 0;
 }
 
+/* key-set TYPE NAME VALUE */
+static bool key_set(kw_session *session, char **words)
+{
+    return with(session, words) &&
+           EVP_PKEY_set_params(session->key, (OSSL_PARAM *)kw_session_take_parameters(session)) > 0;
+}
+
 /* ctrl NAME VALUE: as the openssl command's -pkeyopt */
 static bool ctrl(kw_session *session, char **words)
 {
@@ -98,6 +105,11 @@ static bool key_get(kw_session *session, char **words)
 }
 
 const kw_step kw_parameter_steps[] = {
-    {"with", 3, with}, {"set", 3, set},         {"ctrl", 2, ctrl},
-    {"get", 2, get},   {"key-get", 2, key_get}, {0},
+    {"with", 3, with},
+    {"set", 3, set},
+    {"key-set", 3, key_set},
+    {"ctrl", 2, ctrl},
+    {"get", 2, get},
+    {"key-get", 2, key_get},
+    {0},
 };

@@ -115,6 +115,22 @@ def test_a_command_about_the_public_part_answers_as_for_an_ordinary_key(site, na
     assert sealed.stdout == plain.stdout != b""
 
 
+@pytest.mark.parametrize(
+    ("setting", "other", "usual"),
+    [
+        ("text point-format", "compressed", "uncompressed"),
+        ("text encoding", "explicit", "named_curve"),
+        ("int include-public", 0, 1),
+    ],
+)
+def test_a_key_can_be_saved_once_it_is_back_in_its_usual_form(site, setting, other, usual):
+    sealed = pair(site, "p256")[1]
+    scripts = [f"load pem {sealed}; key-set {setting} {other}; write pem"]
+    refused, saved = site.operate([*scripts, f"key-set {setting} {usual}; write pem"])
+    assert setting.split()[1] in errors_of(refused)
+    assert output_of(saved) == sealed.read_bytes()
+
+
 @pytest.mark.parametrize("name", ["p256", "rsa2048"])
 def test_the_traditional_form_is_never_written_from_the_public_half(site, name):
     result = site.openssl("pkey", "-traditional", "-in", pair(site, name)[1], status=1)
