@@ -122,6 +122,14 @@ def test_the_recipe_for_ruby_signs(site, algorithm, name):
     verify(public_key_of(key), algorithm, result.stdout, b"text")
 
 
+@pytest.mark.parametrize("name", ["p256", "rsa2048"])
+def test_ruby_saves_a_key_with_private_to_pem(site, name):
+    key = key_of(site, name)
+    program = "print OpenSSL::PKey.read(File.read(ARGV[0])).dup.private_to_pem"
+    saved = run(installed("ruby"), "-ropenssl", "-e", program, key, config=site.config).stdout
+    assert saved == key.read_text()
+
+
 def test_ssh_keygen_prints_the_public_half_of_an_rsa_key(site):
     key = key_of(site, "rsa2048")
     line = run(installed("ssh-keygen"), "-y", "-f", key, config=site.config, text=False).stdout
