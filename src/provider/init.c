@@ -66,7 +66,7 @@ static void join_signatures(void)
 /* Ours reads only key files, so it yields to OpenSSL's, even if that is loaded later. */
 static const OSSL_ALGORITHM *stores(const kw_provider *provider, int *no_store)
 {
-    if (OSSL_PROVIDER_available(provider->library, "default") ||
+    if (!provider->same_libcrypto || OSSL_PROVIDER_available(provider->library, "default") ||
         OSSL_PROVIDER_available(provider->library, "base"))
         return NULL;
     *no_store = 1;

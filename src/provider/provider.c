@@ -82,6 +82,9 @@ kw_status kw_provider_new(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *c
             self->read = OSSL_FUNC_BIO_read_ex(core);
         else if (core->function_id == OSSL_FUNC_CORE_GET_LIBCTX)
             self->library = (OSSL_LIB_CTX *)OSSL_FUNC_core_get_libctx(core)(handle);
+        else if (core->function_id == OSSL_FUNC_CRYPTO_SECURE_ALLOCATED)
+            self->same_libcrypto =
+                OSSL_FUNC_CRYPTO_secure_allocated(core) == CRYPTO_secure_allocated;
         else if (core->function_id == OSSL_FUNC_BIO_CTRL)
             self->control = OSSL_FUNC_BIO_ctrl(core);
         else if (core->function_id == OSSL_FUNC_BIO_GETS)

@@ -8,7 +8,8 @@
 /* Threads may share one. OpenSSL keeps it alive for as long as any key or context refers to it. */
 typedef struct kw_provider {
     const OSSL_CORE_HANDLE *handle;
-    OSSL_LIB_CTX *library; /* the application's */
+    OSSL_LIB_CTX *library; /* the application's, which we may use only if `same_libcrypto` */
+    bool same_libcrypto;   /* false in a program that has a copy of OpenSSL of its own */
     OSSL_FUNC_core_new_error_fn *new_error;
     OSSL_FUNC_core_set_error_debug_fn *set_error_place;
     OSSL_FUNC_core_vset_error_fn *set_error;

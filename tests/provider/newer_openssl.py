@@ -6,7 +6,7 @@ import re
 import pytest
 from harness.conformance_script import errors_of, operate, output_of
 from harness.counters import keyd_performs, operations
-from harness.product import KEYD, RELEASES, builds_in, run
+from harness.product import KEYD, MODULE, RELEASES, REPOSITORY, builds_in, run
 from harness.s_server import s_server
 from harness.site import Site
 from harness.tls import self_signed
@@ -239,3 +239,11 @@ def test_without_the_dispatch_property_a_fetched_signature_fails_with_a_reason(i
 def test_decapsulating_with_a_curve_is_refused_with_a_reason(ipc_site, key_type):
     [answer] = ipc_site.operate([f"load pem {ipc_site.genkey(key_type)}; init decapsulate"])
     assert "cannot decapsulate" in errors_of(answer)
+
+
+def test_a_program_with_its_own_copy_of_an_older_openssl_still_opens_an_ordinary_key(ipc_site):
+    program, key = ipc_site.folder / "by_name", ipc_site.ordinary_key("p256")
+    run("cc", REPOSITORY / "tests/programs/by_name.c", "-o", program, "-l:libcrypto.a")
+    options = {"config": ipc_site.config, "env": {"OPENSSL_MODULES": str(MODULE.parent)}}
+    signature = run(program, key, "default", "keyward", text=False, **options).stdout
+    output_of(*operate([f"load pem {key}; init verify; check {signature.hex()} {'00' * 32}"]))
