@@ -62,6 +62,7 @@ keyward = executable(
     'site/site.c',
     'site/system.c',
     'site/tool.c',
+    'site/trust.c',
     'site/units.c',
   ),
   dependencies: [backends_dep, dependency('json-c', version: '>= 0.14', include_type: 'system')],

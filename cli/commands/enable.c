@@ -7,27 +7,10 @@
 #include "site/daemon.h"
 #include "site/files.h"
 #include "site/system.h"
+#include "site/trust.h"
 #include "site/units.h"
 
 #include <stdio.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-/* Leaves in `path` the first part of it, from its end, that another user could replace. */
-static bool others_can_change(char path[PATH_MAX])
-{
-    struct stat info;
-
-    for (char *end = path + strlen(path); end != NULL && end > path; end = strrchr(path, '/')) {
-        *end = '\0';
-        if (stat(path, &info) == 0 && ((info.st_uid != 0 && info.st_uid != geteuid()) ||
-                                       ((info.st_mode & S_IWOTH) && !(info.st_mode & S_ISVTX)) ||
-                                       ((info.st_mode & S_IWGRP) && info.st_gid != getegid())))
-            return true;
-    }
-    return false;
-}
 
 /* Every program, sshd among them, will load the module that these settings name. */
 static kw_status check_trust(const kw_site *site)
@@ -35,14 +18,14 @@ static kw_status check_trust(const kw_site *site)
     char path[PATH_MAX];
 
     kw_status status = kw_path_format(path, "%s", site->system_settings);
-    if (status == KW_OK && others_can_change(path))
+    if (status == KW_OK && kw_trust_others_can_change(path))
         return kw_fail(KW_ERROR_DENIED,
                        "another user can change %s, and so could make every program load code of "
                        "theirs" KW_FIX "choose another folder, or make that one root's alone",
                        path);
     if (status == KW_OK)
         status = kw_path_format(path, "%s", site->layout.module);
-    if (status == KW_OK && others_can_change(path))
+    if (status == KW_OK && kw_trust_others_can_change(path))
         kw_print_warning("another user can change %s, and with it the module that every program "
                          "will load",
                          path);
@@ -101,6 +84,8 @@ static kw_status plan(const kw_arguments *arguments, kw_system *system, kw_site 
         status = kw_site_plan_for_system(arguments, system->path, site);
     if (status == KW_OK)
         status = check_trust(site);
+    if (status == KW_OK && !site->force)
+        status = kw_system_check_same_site(system, site);
     if (status == KW_OK)
         status = kw_site_files_plan(site, arguments, files);
     if (status == KW_OK)

@@ -12,6 +12,7 @@
 #include "keys/input.h"
 #include "protocol/address.h"
 #include "site/site.h"
+#include "site/trust.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -303,15 +304,41 @@ static bool lists_keyward(const char *path)
     return listed;
 }
 
+/*
+ * We will load the modules that it names, as root, and the service may be in an intruder's hands.
+ * A file without size is refused for the sake of /proc, where root owns files of others' words.
+ */
+static kw_status trust_config(const char *named, char path[PATH_MAX])
+{
+    char part[PATH_MAX];
+    struct stat facts;
+
+    if (realpath(named, path) == NULL || stat(path, &facts) != 0)
+        return kw_fail(KW_ERROR_CONFIG,
+                       "cannot find the service's OPENSSL_CONF, %s: %m" KW_FIX
+                       "correct that, or if the config is elsewhere, name it with --config",
+                       named);
+    if (strcmp(path, "/dev/null") == 0)
+        return KW_OK;
+    snprintf(part, sizeof(part), "%s", path);
+    if (facts.st_size == 0 || kw_trust_others_can_change(part))
+        return kw_fail(KW_ERROR_DENIED,
+                       "the service's OPENSSL_CONF, %s, was not loaded: it could name any code, "
+                       "and %s %s" KW_FIX "make it a config that only root can change, or if you "
+                       "trust it, name it with --config",
+                       named, part, facts.st_size == 0 ? "is empty" : "is open to another user");
+    return KW_OK;
+}
+
 /* The caller's own OPENSSL_CONF says nothing of the service's. */
 static kw_status choose_config(const service *self)
 {
     char *path = self->doctor->config_path;
 
-    if (path[0] == '\0')
-        snprintf(path, PATH_MAX, "%s", self->unit.config);
     if (path[0] != '\0')
         return KW_OK;
+    if (self->unit.config[0] != '\0')
+        return trust_config(self->unit.config, path);
     kw_status status = kw_system_config_path(path);
     if (status != KW_OK || next_worker(self, &(size_t){0}) == NULL || lists_keyward(path))
         return status;

@@ -104,6 +104,9 @@ static kw_status ensure_root(const kw_site *site, const char *path, const char *
         printf("Kept %s: an existing root is never replaced.\n", output.path);
         return output.owner != NULL && !site->dry_run ? kw_roots_give_away(path, *owner) : KW_OK;
     }
+    /* The credential is the host's, also when a copy of its configs names it. */
+    if (is_credential && !site->is_hosts)
+        return KW_OK;
     kw_status status = kw_path_parent(output.path, folder);
     if (status == KW_OK && !site->dry_run)
         status = kw_path_make_folders(folder);

@@ -97,6 +97,25 @@ kw_status kw_system_check_writable(const kw_system *system)
     return KW_OK;
 }
 
+kw_status kw_system_check_same_site(const kw_system *system, const kw_site *site)
+{
+    const kw_buffer *text = &system->edit.contents;
+    kw_buffer line = {0};
+
+    if (!system->has_block)
+        return KW_OK;
+    kw_buffer_format(&line, ".include ");
+    kw_status status = kw_config_edit_quote(&line, site->system_settings);
+    if (status == KW_OK && memmem(text->data, text->size, line.data, line.size) == NULL)
+        status = kw_fail(KW_ERROR_CONFIG,
+                         "%s loads Keyward from another folder than %s, and keys that are sealed "
+                         "to its roots would no longer load" KW_FIX
+                         "give the folder of its `.include` line as DIR, or switch with --force",
+                         system->path, site->folder);
+    kw_buffer_free(&line);
+    return status;
+}
+
 /* Parses `first`, and then `second` as if it were included at the end. */
 static kw_status parse_joined(const kw_system *system, const kw_buffer *first, kw_span second,
                               OSSL_LIB_CTX *context, CONF **config)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import subprocess
 
 import pytest
 from harness.app_servers import Haproxy
@@ -79,6 +81,35 @@ def test_a_hard_link_in_a_chroot_is_a_fault_while_it_still_works(web):
         inside.hardlink_to(web.socket.resolve())
         report = judge_server(web, haproxy, faults=1)
         assert "dies when keyd restarts" in report and "keyd signed it" in report
+
+
+@pytest.mark.parametrize("how", ["its file", "its folder", "writable", "missing", "/proc"])
+def test_root_loads_no_config_that_a_service_names_and_could_write(site, how):
+    require(os.geteuid() == 0, "only root can look into another user's process")
+    config = site.folder / "theirs" / "openssl.cnf"
+    config.parent.mkdir(mode=0o755)
+    shutil.copy(site.config, config)
+
+    def judge_naming(path):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        env = {"OPENSSL_CONF": str(path)}
+        with subprocess.Popen(["/bin/cat"], env=env, user="nobody", **pipes) as service:
+            os.write(service.stdin.fileno(), b"\n")
+            service.stdout.readline()
+            return run(KEYWARD, "doctor", "--service", service.pid, status=1).stdout
+
+    assert "OpenSSL loads the provider" in judge_naming(config)
+    assert "does not list it among its providers" in judge_naming(os.devnull)
+    if how == "writable":
+        config.chmod(0o666)
+    elif how == "missing":
+        config.unlink()
+    elif how == "/proc":
+        config = f"/proc/{os.getpid()}/cmdline"
+    else:
+        shutil.chown(config if how == "its file" else config.parent, "nobody")
+    report = judge_naming(config)
+    assert "OpenSSL loads the provider" not in report and "name it with --config" in report
 
 
 def test_a_service_is_one_name():

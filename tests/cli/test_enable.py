@@ -408,3 +408,21 @@ def test_a_run_that_is_killed_at_any_write_breaks_nothing_and_the_next_completes
             assert files.keys() == enabled[1].keys()
             assert all(files[name] == enabled[1][name] for name in files if "root" not in name)
     assert kills >= (20 if command == "enable" else 3)
+
+
+def test_a_run_for_another_folder_does_not_cut_the_host_off_from_its_roots(host):
+    host.enable()
+    first, before = host.folder, host.system.read_bytes()
+    host.folder = host.parent / "another one"
+    assert "another folder" in host.enable(status=1).stderr
+    assert host.state() == (before, None)
+    host.enable("--force")
+    host.enable()
+    assert f"{first}/" not in host.system.read_text()
+
+
+def test_a_copy_of_a_hosts_folder_makes_no_credential_outside_itself(host):
+    host.enable()
+    set_setting(host.keyd_conf, "root", "/run/credentials/keyward-keyd.service/keyd.root")
+    said = host.enable("--allow", "nobody", "--dry-run").stdout
+    assert re.findall(r"Would write (.*)\.", said) == [str(host.keyd_conf)]
