@@ -25,6 +25,12 @@ typedef struct lock_file {
 static kw_smm_access *_Atomic granted;
 /* The kernel grants a port to a thread, and to the threads and children that it starts later. */
 static _Thread_local bool has_port;
+static bool first_caller_starts_the_rest;
+
+void kw_smm_access_expect_heirs(void)
+{
+    first_caller_starts_the_rest = true;
+}
 
 static bool is_locked_down(void)
 {
@@ -153,7 +159,7 @@ static kw_status grant(void)
 
     if (access == NULL)
         return kw_fail_memory();
-    access->port_is_inherited = __libc_single_threaded;
+    access->port_is_inherited = __libc_single_threaded || first_caller_starts_the_rest;
     kw_status status = read_table(&table);
     if (status == KW_OK)
         status = map_mailslot(table.address, &access->mailslot);

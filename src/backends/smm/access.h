@@ -11,8 +11,14 @@
 typedef struct kw_smm_access {
     kw_smm_mailslot *mailslot;
     pthread_mutex_t *lock;  /* robust, and shared by every process */
-    bool port_is_inherited; /* by every thread, since there was only one when it was granted */
+    bool port_is_inherited; /* by every thread that will use it */
 } kw_smm_access;
+
+/*
+ * Promises that the thread which first asks for access will start all others that use it. They
+ * then need not ask the kernel for the port, which a confined keyd may not. Call it before that.
+ */
+void kw_smm_access_expect_heirs(void);
 
 /* Thread-safe. Touches neither memory nor the port unless the driver's ACPI table is there. */
 kw_status kw_smm_access_get(const kw_smm_access **access);

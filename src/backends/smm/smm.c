@@ -1,5 +1,6 @@
 /* Keys in SMRAM. The driver has no handles: each request carries the key, sealed. */
 #include "backends/registry.h"
+#include "backends/smm/access.h"
 #include "backends/smm/convert.h"
 #include "backends/smm/device.h"
 #include "backends/smm/queue.h"
@@ -55,6 +56,8 @@ static kw_status open_queued(const kw_settings *settings, kw_backend **backend)
 {
     kw_status status = open_alone(settings, backend);
 
+    /* keyd's main thread describes the holder before it starts any thread but those of its logs. */
+    kw_smm_access_expect_heirs();
     if (status == KW_OK)
         ((smm_backend *)*backend)->submit = kw_smm_queue_submit;
     return status;
