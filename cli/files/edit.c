@@ -74,17 +74,35 @@ static kw_status remove_spare(const char *path)
     return kw_path_sync_parent(path);
 }
 
+static size_t common_length(kw_span first, kw_span second)
+{
+    size_t same = 0;
+
+    while (same < first.size && same < second.size && first.data[same] == second.data[same])
+        same++;
+    return same;
+}
+
 /* A kill leaves whole pages, and no other file starts with the random bytes of a sealed key. */
 static bool was_being_written(kw_span contents, kw_span pending)
 {
-    size_t same = 0;
+    const kw_span start = {contents.data, common_length(contents, pending)};
     kw_span block;
 
-    while (same < contents.size && same < pending.size && contents.data[same] == pending.data[same])
-        same++;
-    const kw_span start = {contents.data, same};
-    return (same == pending.size || same >= SMALLEST_PAGE) &&
+    return (start.size == pending.size || start.size >= SMALLEST_PAGE) &&
            (kw_keyfile_is_der(start) || kw_pem_find(start, KW_KEYFILE_LABEL, &block));
+}
+
+/* Whether both markers of a key lie in what finishing would overwrite. It may be a new one. */
+static bool has_key_beyond(kw_span contents, kw_span pending)
+{
+    static const char marker[] = "PRIVATE KEY-----";
+    const uint8_t *end = contents.data + contents.size;
+    const uint8_t *from = contents.data + common_length(contents, pending);
+    const uint8_t *first = memmem(from, (size_t)(end - from), marker, strlen(marker));
+
+    return first != NULL &&
+           memmem(first + 1, (size_t)(end - first - 1), marker, strlen(marker)) != NULL;
 }
 
 /* Others who can write to the folder must not get to choose the file's contents. */
@@ -97,8 +115,16 @@ static kw_status finish_pending(kw_edit *edit)
         (info.st_uid != geteuid() && info.st_uid != edit->info.st_uid))
         return KW_OK;
     kw_status status = kw_file_read_regular(edit->pending, &pending, NULL);
-    if (status == KW_OK &&
-        was_being_written(kw_buffer_span(&edit->contents), kw_buffer_span(&pending))) {
+    const kw_span contents = kw_buffer_span(&edit->contents);
+    bool is_torn = status == KW_OK && was_being_written(contents, kw_buffer_span(&pending));
+
+    if (is_torn && has_key_beyond(contents, kw_buffer_span(&pending))) {
+        status = kw_fail(KW_ERROR_FILE,
+                         "an earlier change to %s was interrupted, and the file has a key that "
+                         "its sealed version, %s, may lack" KW_FIX
+                         "if you added no key, copy that over the file; then remove it",
+                         edit->path, edit->pending);
+    } else if (is_torn) {
         status = overwrite(edit->descriptor, kw_buffer_span(&pending)) &&
                          fstat(edit->descriptor, &edit->info) == 0
                      ? remove_spare(edit->pending)

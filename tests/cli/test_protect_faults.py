@@ -112,6 +112,19 @@ def test_an_interrupted_overwrite_is_finished_unless_the_file_has_a_new_key(site
     assert (path.read_bytes() == sealed) != replaced
 
 
+def test_a_key_that_was_added_after_an_interrupted_overwrite_is_not_overwritten(site):
+    keys = Keys(site, 1)
+    [path] = keys.originals
+    keys.reset([path])
+    keys.finish()
+    spare = keys.folder / f".keyward-new-{path.stat().st_ino}"
+    spare.write_bytes(path.read_bytes())
+    both = path.read_bytes() + site.ordinary_key("p256").read_bytes()
+    path.write_bytes(both)
+    assert spare.name in site.keyward("protect", path, "--no-recovery", status=1).stderr
+    assert path.read_bytes() == both and spare.exists()
+
+
 def test_a_thousand_keys_survive_a_full_disk_and_kills_at_random_points(site):
     require(run("unshare", "--mount", "true", status=None).returncode == 0, "no namespaces")
     keys = Keys(site, 1000)
