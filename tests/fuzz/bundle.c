@@ -18,7 +18,8 @@ static const kw_layout layout = {
 /* What the layout leaves free. */
 static bool is_free(kw_range range)
 {
-    return range.start >= 0x80400000 && (__uint128_t)range.start + range.size <= 0xb0000000;
+    return range.start >= 0x80400000 && range.start <= 0xb0000000 &&
+           range.size <= 0xb0000000 - range.start;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
@@ -33,12 +34,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
     if (kw_bundle_read(input + LENGTH_SIZE, length, &bundle) != KW_BUNDLE_GOOD)
         return 0;
 
-    __uint128_t total = KW_BUNDLE_MANIFEST_SIZE;
+    uint64_t total = KW_BUNDLE_MANIFEST_SIZE;
     kw_range places[KW_BUNDLE_PARTS + 1] = {[KW_BUNDLE_PARTS] = kw_layout_after(&bundle, 4096)};
     for (size_t i = 0; i < KW_BUNDLE_PARTS; i++) {
         places[i] = (kw_range){bundle.parts[i].address, bundle.parts[i].memory_size};
-        total += bundle.parts[i].size;
-        if (bundle.parts[i].size > places[i].size)
+        if (__builtin_add_overflow(total, bundle.parts[i].size, &total) ||
+            bundle.parts[i].size > places[i].size)
             abort();
     }
     for (size_t i = 0; i <= KW_BUNDLE_PARTS; i++) {
